@@ -1,0 +1,1 @@
+"""Parameters, shape rules, validation and cost: everything about a call except its values."""
