@@ -1,0 +1,238 @@
+"""NumPy, CuPy and PyTorch arrays, seen as what a kernel needs: an address and a layout."""
+
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from megnb import backends
+from megnb.backends import cuda
+from megnb.backends.base import Backend
+from megnb.problems.base import COPYABLE, Shape, Spec
+
+Array = Any  # a NumPy array, a CuPy array or a CUDA torch tensor
+
+VECTOR_BYTES = 16  # the widest access, and so the most alignment that a plan can ask about
+
+
+@dataclass(frozen=True)
+class Operand:
+    """How an array lies in memory."""
+
+    shape: Shape
+    dtype: np.dtype
+    strides: Shape  # in elements
+    misalignment: int = 0  # the first element's address modulo VECTOR_BYTES
+
+    @classmethod
+    def dense(cls, spec: Spec) -> "Operand":
+        """The layout of a new array."""
+        strides = tuple(math.prod(spec.shape[axis + 1 :]) for axis in range(len(spec.shape)))
+        return cls(spec.shape, spec.dtype, strides)
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.dtype)
+
+    @property
+    def is_contiguous(self) -> bool:
+        axes = zip(self.shape, self.strides, Operand.dense(self.spec).strides, strict=True)
+        return 0 in self.shape or all(size == 1 or got == dense for size, got, dense in axes)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The bytes that hold its elements, as (start, stop) from the first element's address."""
+        if 0 in self.shape:
+            return 0, 0
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        lowest, highest = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
+        return lowest * self.dtype.itemsize, (highest + 1) * self.dtype.itemsize
+
+
+class Kind(ABC):
+    """One array library."""
+
+    name: str
+    array_type: Any
+
+    @abstractmethod
+    def backend(self, array: Array) -> Backend: ...
+
+    @abstractmethod
+    def stream(self, backend: Any) -> int:
+        """The library's current stream on the backend's device."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int: ...
+
+    @abstractmethod
+    def survey(self, arguments: Sequence[Any], values: list[Any], key: list[Any]) -> None:
+        """Append each array's address to `values`, and all else that a plan rests on to `key`.
+
+        Other arguments are their own value. This runs in every call, so it checks nothing.
+        """
+
+    @abstractmethod
+    def empty(self, spec: Spec, backend: Any) -> Array: ...
+
+    def scratch(self, spec: Spec, backend: Any) -> Array:
+        """An array that only has to outlive the launches that are queued next."""
+        return self.empty(spec, backend)
+
+    def operand(self, name: str, array: Array) -> Operand:
+        size, address = max(array.dtype.itemsize, 1), self.address(array)
+        steps = [step for step, n in zip(array.strides, array.shape, strict=True) if n > 1]
+        if array.size and array.dtype in COPYABLE and any(x % size for x in (address, *steps)):
+            raise ValueError(
+                f"{name} has elements at addresses that are no multiple of their size, {size} "
+                f"bytes; {name}.copy() would fit"
+            )
+        strides = tuple(step // size for step in array.strides)
+        return Operand(array.shape, array.dtype, strides, address % VECTOR_BYTES)
+
+
+class NumPyKind(Kind):
+    name = "NumPy array"
+    array_type = np.ndarray
+
+    def backend(self, array: Array) -> Backend:
+        return backends.get()
+
+    def stream(self, backend: Any) -> int:
+        return 0
+
+    def address(self, array: Array) -> int:
+        return array.ctypes.data
+
+    def survey(self, arguments: Sequence[Any], values: list[Any], key: list[Any]) -> None:
+        for x in arguments:
+            if isinstance(x, np.ndarray):
+                values.append(address := x.ctypes.data)
+                key += x.shape, x.strides, x.dtype, address % VECTOR_BYTES, x.flags.writeable
+            else:
+                values.append(x)
+                key.append(type(x))
+
+    def empty(self, spec: Spec, backend: Any) -> Array:
+        # All ones is NaN in every float type, so what an emulated kernel leaves unwritten shows.
+        result = np.empty(*spec)
+        result.reshape(-1).view(np.uint8).fill(0xFF)
+        return result
+
+
+class CuPyKind(Kind):
+    name = "CuPy array"
+
+    def __init__(self) -> None:
+        self._cupy = sys.modules["cupy"]
+        self.array_type = self._cupy.ndarray
+        self._current_stream = self._cupy.cuda.get_current_stream
+
+    def backend(self, array: Array) -> Backend:
+        device = array.data.device_id
+        return cuda.on_device(device) if device >= 0 else cuda.on_current_device()
+
+    def stream(self, backend: Any) -> int:
+        return self._current_stream(backend.device).ptr
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr
+
+    def survey(self, arguments: Sequence[Any], values: list[Any], key: list[Any]) -> None:
+        for x in arguments:
+            if isinstance(x, self.array_type):
+                values.append(address := (data := x.data).ptr)
+                key += x.shape, x.strides, x.dtype, address % VECTOR_BYTES, data.device_id
+            else:
+                values.append(x)
+                key.append(_foreign_key(x))
+
+    def empty(self, spec: Spec, backend: Any) -> Array:
+        return self.array_type(*spec)
+
+    def scratch(self, spec: Spec, backend: Any) -> Array:
+        stream = self._current_stream(backend.device)
+        if stream.ptr and stream.is_capturing():
+            # The pool would hand the block to others while the graph still replays into it.
+            return self.array_type(*spec, self._cupy.cuda.malloc_async(spec.nbytes))
+        return self.array_type(*spec)
+
+
+class TorchKind(Kind):
+    name = "CUDA torch tensor"
+
+    def __init__(self) -> None:
+        self._torch = torch = sys.modules["torch"]
+        self.array_type = torch.Tensor
+        self._to_torch = {dtype: getattr(torch, dtype.name) for dtype in COPYABLE}
+        self._to_numpy = {theirs: ours for ours, theirs in self._to_torch.items()}
+
+    def backend(self, array: Array) -> Backend:
+        if not array.is_cuda:
+            raise TypeError(
+                f"got a torch tensor on {array.device}, but kernels take CUDA tensors: "
+                "call .cuda() or .numpy() on it, or use megnb.torch"
+            )
+        return cuda.on_device(array.get_device())
+
+    def stream(self, backend: Any) -> int:
+        return self._torch.cuda.current_stream(backend.device).cuda_stream
+
+    def address(self, array: Array) -> int:
+        return array.data_ptr()
+
+    def survey(self, arguments: Sequence[Any], values: list[Any], key: list[Any]) -> None:
+        for x in arguments:
+            if isinstance(x, self._torch.Tensor):
+                values.append(address := x.data_ptr())
+                key += x.shape, x.stride(), x.dtype, address % VECTOR_BYTES, x.get_device()
+                key.append(x.is_conj() or x.is_neg())
+            else:
+                values.append(x)
+                key.append(_foreign_key(x))
+
+    def empty(self, spec: Spec, backend: Any) -> Array:
+        dtype = self._to_torch[spec.dtype]
+        return self._torch.empty(spec.shape, dtype=dtype, device=backend.device)
+
+    def operand(self, name: str, array: Array) -> Operand:
+        if array.dtype not in self._to_numpy:
+            raise TypeError(f"{name} has type {array.dtype}, which no operator takes")
+        if array.is_conj() or array.is_neg():
+            raise ValueError(
+                f"{name} is a lazy view; {name}.resolve_conj().resolve_neg() would fit"
+            )
+        misalignment = array.data_ptr() % VECTOR_BYTES
+        return Operand(
+            tuple(array.shape), self._to_numpy[array.dtype], array.stride(), misalignment
+        )
+
+
+def _foreign_key(value: Any) -> Any:
+    # A NumPy array among device arrays counts as a number only if its shape and type allow.
+    return (value.shape, value.dtype) if isinstance(value, np.ndarray) else type(value)
+
+
+NUMPY = NumPyKind()
+_KINDS: dict[type, Kind] = {}
+
+
+def kind_of(name: str, array: Array) -> Kind:
+    if kind := _KINDS.get(type(array)):
+        return kind
+    if isinstance(array, np.ndarray):
+        kind = NUMPY
+    elif (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+        kind = CuPyKind()
+    elif (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
+        kind = TorchKind()
+    else:
+        raise TypeError(
+            f"{name} must be a NumPy array, a CuPy array or a CUDA torch tensor, "
+            f"but got {type(array).__name__}"
+        )
+    return _KINDS.setdefault(type(array), kind)

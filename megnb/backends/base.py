@@ -1,0 +1,89 @@
+"""What a backend is given and what it must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from megnb.backends.card import Card, Dim3
+
+
+class BackendError(RuntimeError):
+    """A backend cannot run here. The message names the fix."""
+
+
+class CompileError(RuntimeError):
+    """A kernel did not compile. The message holds the compiler's diagnostics."""
+
+
+class KernelFault(RuntimeError):
+    """A kernel did something that CUDA forbids, such as reading out of bounds."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """Everything that goes into one compiled kernel."""
+
+    source: str
+    entry: str  # a kernel's name, with its template arguments if it has any
+    filename: str = "kernel.cu"  # what diagnostics call the source
+    headers: tuple[tuple[str, str], ...] = ()  # (name in the #include, text)
+    defines: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A pointer argument. Its address comes with each call, at index `slot` of the values."""
+
+    slot: int
+    name: str
+    start: int  # the array's bytes are [address + start, address + stop)
+    stop: int
+    writable: bool
+
+
+@dataclass(frozen=True)
+class Double:
+    """A `double` argument that comes with each call, at index `slot` of the values."""
+
+    slot: int
+
+
+Argument = Pointer | Double | bytes  # bytes: the same value in every call
+Launcher = Callable[[Sequence[int | float], int], None]  # (values, stream)
+
+
+class Backend(ABC):
+    name: str  # "cuda" or "cpu"
+    card: Card
+    xp: ModuleType  # the array library whose memory kernels can reach
+
+    @abstractmethod
+    def bind(
+        self,
+        program: Program,
+        grid: Dim3,
+        block: Dim3,
+        shared_bytes: int,
+        arguments: Sequence[Argument],
+    ) -> Launcher:
+        """Compile `program` and fix all of a launch but its values. Any thread may call it."""
+
+    @abstractmethod
+    def to_host(self, array: Any) -> np.ndarray:
+        """Return one of this backend's arrays as a NumPy array."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all launches, and raise `KernelFault` if one of them faulted."""
+
+    def is_active(self) -> bool:
+        """Whether this thread may allocate and launch without `activate`."""
+        return True
+
+    def activate(self) -> AbstractContextManager[None]:
+        return nullcontext()

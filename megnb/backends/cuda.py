@@ -1,0 +1,180 @@
+"""The cuda backend: NVRTC's machine code, loaded and launched through CuPy."""
+
+import ctypes
+import functools
+import itertools
+import math
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from megnb.backends import nvrtc
+from megnb.backends.base import (
+    Argument,
+    Backend,
+    BackendError,
+    Double,
+    KernelFault,
+    Launcher,
+    Program,
+)
+from megnb.backends.card import Card, Dim3, LaunchError
+
+OLDEST_ARCH = 75
+
+# CUfunction_attribute
+_MAX_THREADS_PER_BLOCK, _STATIC_SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES = 0, 1, 8
+# Statuses that a faulting kernel leaves behind. They are the same in the driver and the runtime.
+_FATAL_STATUSES = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+
+    def __init__(self, device: int) -> None:
+        self.xp = nvrtc.import_cupy()
+        self.device = device
+        self._driver, runtime = self.xp.cuda.driver, self.xp.cuda.runtime
+        self.card = _card_of(runtime.getDeviceProperties(device))
+        if self.card.arch < OLDEST_ARCH:
+            raise BackendError(
+                f"{self.card.name} has compute capability {self.card.arch / 10}, but megnb needs "
+                f"{OLDEST_ARCH / 10} or more: set MEGNB_BACKEND=cpu to emulate a newer card"
+            )
+        nvrtc.version()
+        with self.xp.cuda.Device(device):
+            runtime.setDevice(device)  # binds the primary context, even in a new thread
+            self._context = self._driver.ctxGetCurrent()
+        self._function = functools.cache(self._load)
+
+    def bind(
+        self,
+        program: Program,
+        grid: Dim3,
+        block: Dim3,
+        shared_bytes: int,
+        arguments: Sequence[Argument],
+    ) -> Launcher:
+        driver = self._driver
+        function = self._function(program)
+        static_bytes = driver.funcGetAttribute(_STATIC_SHARED_BYTES, function)
+        self.card.check_launch(grid, block, static_bytes + shared_bytes)
+        most_threads = driver.funcGetAttribute(_MAX_THREADS_PER_BLOCK, function)
+        if math.prod(block) > most_threads:
+            raise LaunchError(
+                f"block {block} has {math.prod(block)} threads, but the registers or launch "
+                f"bounds of {program.entry} allow {most_threads}"
+            )
+        parameters = _Parameters(arguments)
+        head = (function, *grid, *block, shared_bytes)
+        lock = threading.Lock()
+
+        def launch(values: Sequence[int | float], stream: int) -> None:
+            with lock:
+                parameters.fill(*[values[slot] for slot in parameters.slots])
+                try:
+                    driver.launchKernel(*head, stream, parameters.address, 0)
+                except driver.CUDADriverError as error:
+                    _raise_if_fatal(error)
+                    raise
+
+        return launch
+
+    def to_host(self, array: Any) -> np.ndarray:
+        self.synchronize()
+        return self.xp.asnumpy(array)
+
+    def synchronize(self) -> None:
+        runtime = self.xp.cuda.runtime
+        try:
+            with self.activate():
+                runtime.deviceSynchronize()
+        except runtime.CUDARuntimeError as error:
+            _raise_if_fatal(error)
+            raise
+
+    def is_active(self) -> bool:
+        return self._driver.ctxGetCurrent() == self._context
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        previous = self._driver.ctxGetCurrent()
+        self._driver.ctxSetCurrent(self._context)
+        try:
+            yield
+        finally:
+            if previous:
+                self._driver.ctxSetCurrent(previous)
+
+    def _load(self, program: Program) -> int:
+        driver = self._driver
+        binary = nvrtc.compile_program(program, f"sm_{self.card.arch}")
+        with self.activate():
+            function = driver.moduleGetFunction(driver.moduleLoadData(binary.cubin), binary.symbol)
+            room = self.card.shared_per_block
+            room -= driver.funcGetAttribute(_STATIC_SHARED_BYTES, function)
+            driver.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_BYTES, room)
+        return function
+
+
+class _Parameters:
+    """A launch's arguments as cuLaunchKernel reads them: a table of pointers to their bytes."""
+
+    def __init__(self, arguments: Sequence[Argument]) -> None:
+        varying = [argument for argument in arguments if not isinstance(argument, bytes)]
+        self.slots = [argument.slot for argument in varying]
+        words = struct.Struct("".join("d" if isinstance(a, Double) else "Q" for a in varying))
+        buffer = ctypes.create_string_buffer(words.size)
+        self.fill = functools.partial(words.pack_into, buffer, 0)
+        self._constants = {
+            a: ctypes.create_string_buffer(a) for a in arguments if isinstance(a, bytes)
+        }
+        word_addresses = itertools.count(ctypes.addressof(buffer), 8)
+        addresses = [
+            ctypes.addressof(self._constants[a]) if isinstance(a, bytes) else next(word_addresses)
+            for a in arguments
+        ]
+        self._table = (ctypes.c_void_p * len(addresses))(*addresses)
+        self.address = ctypes.addressof(self._table)
+
+
+@functools.cache
+def on_device(device: int) -> CudaBackend:
+    return CudaBackend(device)
+
+
+def on_current_device() -> CudaBackend:
+    runtime = nvrtc.import_cupy().cuda.runtime
+    try:
+        return on_device(runtime.getDevice())
+    except runtime.CUDARuntimeError as error:
+        _raise_if_fatal(error)
+        raise BackendError(
+            f"CUDA found no usable GPU ({error}). Install an NVIDIA driver that is as new as "
+            "CuPy's CUDA version, or set MEGNB_BACKEND=cpu to emulate a GPU"
+        ) from error
+
+
+def _card_of(properties: dict[str, Any]) -> Card:
+    return Card(
+        name=properties["name"].decode(),
+        arch=10 * properties["major"] + properties["minor"],
+        multiprocessors=properties["multiProcessorCount"],
+        threads_per_multiprocessor=properties["maxThreadsPerMultiProcessor"],
+        shared_per_block=properties["sharedMemPerBlockOptin"],
+        shared_per_multiprocessor=properties["sharedMemPerMultiprocessor"],
+        l2_bytes=properties["l2CacheSize"],
+    )
+
+
+def _raise_if_fatal(error: Any) -> None:
+    if error.status in _FATAL_STATUSES:
+        raise KernelFault(
+            f"a kernel faulted and killed the CUDA context ({error}), so this process cannot use "
+            "the GPU again. To find the kernel, block and thread, run the same case with "
+            "MEGNB_BACKEND=cpu, or restart under `compute-sanitizer`."
+        ) from error

@@ -1,0 +1,47 @@
+// Copies from global to shared memory that run behind the thread that issues them (cp.async).
+// Before sm_80 they are ordinary loads and stores. The host defers them until the wait, so that
+// a kernel which forgets to wait fails there too.
+#pragma once
+
+#include "common/types.cuh"
+
+// Copies Bytes (4, 8 or 16), or writes zeros without reading if `valid` is false.
+template <int Bytes>
+__device__ __forceinline__ void copy_async(void* shared, const void* global, bool valid = true) {
+  static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
+#if __CUDA_ARCH__ >= 800
+  const uint32 to = __cvta_generic_to_shared(shared), read = valid ? Bytes : 0;
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(read)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(global), "n"(Bytes),
+                 "r"(read)
+                 : "memory");
+  }
+#elif defined(__CUDA_ARCH__)
+  *static_cast<Bits<Bytes>*>(shared) =
+      valid ? *static_cast<const Bits<Bytes>*>(global) : Bits<Bytes>{};
+#else
+  megnb_host::copy_async(shared, global, Bytes, valid ? Bytes : 0);
+#endif
+}
+
+// Closes a group: the copies that this thread has issued since the last one.
+__device__ __forceinline__ void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#elif !defined(__CUDA_ARCH__)
+  megnb_host::commit_copies();
+#endif
+}
+
+// Waits for all of this thread's groups but the latest Pending. Others' copies need a barrier too.
+template <int Pending>
+__device__ __forceinline__ void wait_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#elif !defined(__CUDA_ARCH__)
+  megnb_host::wait_copies(Pending);
+#endif
+}

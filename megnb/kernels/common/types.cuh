@@ -1,0 +1,100 @@
+// Element types under their NumPy names, and conversions to and from the type that sums them.
+// The half types are our own because CUDA's headers take longer to compile than most kernels.
+#pragma once
+
+#ifndef __CUDA_ARCH__
+#include <cuda_fp16.h>
+#endif
+
+using int8 = signed char;
+using int16 = short;
+using int32 = int;
+using int64 = long long;
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned int;
+using uint64 = unsigned long long;
+
+struct float16 {
+  uint16 bits;
+};
+struct bfloat16 {
+  uint16 bits;
+};
+
+constexpr int kWarp = 32;
+constexpr uint32 kAllLanes = 0xffffffffu;
+
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+
+template <bool Condition, class IfTrue, class IfFalse>
+struct Choice {
+  using Type = IfTrue;
+};
+template <class IfTrue, class IfFalse>
+struct Choice<false, IfTrue, IfFalse> {
+  using Type = IfFalse;
+};
+template <bool Condition, class IfTrue, class IfFalse>
+using Choose = typename Choice<Condition, IfTrue, IfFalse>::Type;
+
+// What moves Size bytes in one access, whatever they mean.
+template <int Size>
+using Bits =
+    Choose<Size == 1, uint8,
+           Choose<Size == 2, uint16, Choose<Size == 4, uint32, Choose<Size == 8, uint64, uint4>>>>;
+
+// Count elements that are loaded and stored together.
+template <class T, int Count>
+struct alignas(sizeof(T) * Count) Vector {
+  T at[Count];
+};
+
+// The type that arithmetic on T is done in.
+template <class T>
+using Wide = Choose<kSame<T, float16> || kSame<T, bfloat16>, float, T>;
+
+template <class T>
+__device__ __forceinline__ Wide<T> widen(T x) {
+  if constexpr (kSame<T, bfloat16>) {
+    return __uint_as_float(uint32(x.bits) << 16);
+  } else if constexpr (kSame<T, float16>) {
+#ifdef __CUDA_ARCH__
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return wide;
+#else
+    return __half2float(__ushort_as_half(x.bits));
+#endif
+  } else {
+    return x;
+  }
+}
+
+// Rounds to nearest, ties to even.
+template <class T>
+__device__ __forceinline__ T narrow(Wide<T> x) {
+  if constexpr (kSame<T, bfloat16>) {
+#if __CUDA_ARCH__ >= 800
+    T result;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+    return result;
+#else
+    const uint32 bits = __float_as_uint(x);
+    return {x != x ? uint16(0x7fff) : uint16((bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+#endif
+  } else if constexpr (kSame<T, float16>) {
+#ifdef __CUDA_ARCH__
+    T result;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+    return result;
+#else
+    return {__half_as_ushort(__float2half_rn(x))};
+#endif
+  } else {
+    return x;
+  }
+}

@@ -1,0 +1,74 @@
+"""The plain rows of checks and timings, which tables, plots and results.json are made of."""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+# A report names a file here, and each run of a Checker or Benchmarker appends its rows to it.
+JOURNAL_VARIABLE = "MEGNB_JOURNAL"
+
+
+@dataclass(frozen=True)
+class CheckRecord:
+    operator: str
+    impl: str  # "megnb" for the operator's own kernel
+    backend: str  # "cuda" or "cpu"
+    suite: str
+    case: str  # shapes, types and parameters; with the operator, it identifies the case across runs
+    dtype: str
+    status: Literal["passed", "failed", "skipped"]
+    error_ratio: float | None = (
+        None  # worst error over its tolerance; None if not finite or unknown
+    )
+    exact: bool = False  # whether the tolerance is zero
+    terms: int | None = None  # in the longest sum
+    cause: str = ""  # one word for why it failed
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class TimingRecord:
+    operator: str
+    impl: str  # "megnb", "naive", "eager", "compiled" or a user's name
+    backend: str  # times on "cpu" are emulated
+    workload: str
+    case: str
+    dtype: str
+    status: Literal["timed", "wrong", "failed", "skipped"]
+    bytes: int = 0
+    flops: int = 0
+    floor_us: float | None = None
+    cold_us: float | None = None  # the median of `samples_us`
+    spread_us: float | None = None  # their interquartile range
+    hot_us: float | None = None
+    host_us: float | None = None
+    samples_us: list[float] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class CeilingRecord:
+    """What the card did at best in this run. Floors are computed from it."""
+
+    launch_us: float
+    bytes_per_second: float
+    flops_per_second: dict[str, float]  # by type
+
+
+Record = CheckRecord | TimingRecord | CeilingRecord
+KINDS: dict[str, type[Record]] = {
+    "checks": CheckRecord,
+    "timings": TimingRecord,
+    "ceilings": CeilingRecord,
+}
+
+
+def journal(records: Iterable[Record]) -> None:
+    """Hand `records` to the report that is running this notebook, if there is one."""
+    if path := os.environ.get(JOURNAL_VARIABLE):
+        names = {kind: name for name, kind in KINDS.items()}
+        with open(path, "a", encoding="utf-8") as file:
+            file.writelines(json.dumps([names[type(r)], asdict(r)]) + "\n" for r in records)

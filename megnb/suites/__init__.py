@@ -1,0 +1,1 @@
+"""Cases to check and workloads to time, as data."""
