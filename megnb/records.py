@@ -8,6 +8,8 @@ from typing import Literal
 
 # A report names a file here, and each run of a Checker or Benchmarker appends its rows to it.
 JOURNAL_VARIABLE = "MEGNB_JOURNAL"
+# Workloads named like this draw a curve, and are left out of headline figures.
+SWEEP_PREFIX = "sweep:"
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,7 @@ class CheckRecord:
     case: str  # shapes, types and parameters; with the operator, it identifies the case across runs
     dtype: str
     status: Literal["passed", "failed", "skipped"]
-    error_ratio: float | None = (
-        None  # worst error over its tolerance; None if not finite or unknown
-    )
+    error_ratio: float | None = None  # worst error over tolerance; None if not finite or unknown
     exact: bool = False  # whether the tolerance is zero
     terms: int | None = None  # in the longest sum
     cause: str = ""  # one word for why it failed
@@ -48,6 +48,10 @@ class TimingRecord:
     flags: list[str] = field(default_factory=list)
     message: str = ""
 
+    @property
+    def is_sweep(self) -> bool:
+        return self.workload.startswith(SWEEP_PREFIX)
+
 
 @dataclass(frozen=True)
 class CeilingRecord:
@@ -71,4 +75,6 @@ def journal(records: Iterable[Record]) -> None:
     if path := os.environ.get(JOURNAL_VARIABLE):
         names = {kind: name for name, kind in KINDS.items()}
         with open(path, "a", encoding="utf-8") as file:
-            file.writelines(json.dumps([names[type(r)], asdict(r)]) + "\n" for r in records)
+            for record in records:
+                entry = [names[type(record)], asdict(record)]
+                print(json.dumps(entry, default=lambda scalar: scalar.item()), file=file)

@@ -1,0 +1,1 @@
+"""Run notebooks, and keep what they found as results.json and as pages."""
