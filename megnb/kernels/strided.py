@@ -1,31 +1,70 @@
-"""The strided copy that lets kernels for dense arrays take any layout."""
+"""Walk strided operands, and copy between them so that kernels for dense arrays take any layout."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from megnb.backends.arrays import Operand
+from megnb.backends.arrays import VECTOR_BYTES, Operand
 from megnb.kernels.plan import Launch, Request, ceil_div
 from megnb.kernels.source import Variant, c_bits
 from megnb.problems.base import Shape
 
 THREADS = 256
 MAX_BLOCKS = 2**20  # a grid-stride loop does the rest
-_RANKS = (4, 64)  # compiled for few axes, and for as many as NumPy allows
+# Compiled for few axes, and for more than any memory holds when each has two elements.
+_RANKS = (4, 44)
 
 
-def merge_axes(shape: Shape, strides: Sequence[Shape]) -> list[tuple[int, Shape]]:
-    """Drop axes of size 1 and join those that every operand walks as one, innermost first.
+class Axis(NamedTuple):
+    size: int
+    strides: Shape  # one for each operand, in elements
 
-    Each axis comes as its size and its stride in each operand. There is at least one.
-    """
-    axes: list[tuple[int, Shape]] = []
-    for size, *steps in reversed(list(zip(shape, *strides, strict=True))):
-        if size == 1:
+    def split(self, inner: int) -> tuple["Axis", "Axis"]:
+        """An inner axis of this many elements, and the outer one that covers the rest."""
+        outer = Axis(ceil_div(self.size, inner), tuple(inner * step for step in self.strides))
+        return Axis(inner, self.strides), outer
+
+
+def axes_of(shape: Shape, strides: Sequence[Shape]) -> list[Axis]:
+    """The axes of operands of one shape, innermost first."""
+    return [Axis(size, tuple(steps)) for size, *steps in zip(shape, *strides, strict=True)][::-1]
+
+
+def merge_axes(axes: Sequence[Axis]) -> list[Axis]:
+    """Drop axes of size 1, and join neighbours that every operand walks as one."""
+    merged: list[Axis] = []
+    for axis in axes:
+        if axis.size == 1:
             continue
-        if axes and steps == [axes[-1][0] * step for step in axes[-1][1]]:
-            axes[-1] = (axes[-1][0] * size, axes[-1][1])
+        if merged and axis.strides == tuple(merged[-1].size * x for x in merged[-1].strides):
+            merged[-1] = Axis(merged[-1].size * axis.size, merged[-1].strides)
         else:
-            axes.append((size, tuple(steps)))
-    return axes or [(1, (1,) * len(strides))]
+            merged.append(axis)
+    return merged
+
+
+def count_of(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.size for axis in axes)
+
+
+def max_rank(*walks: Sequence[Axis]) -> int:
+    """The `MaxRank` of a kernel that takes these walks."""
+    return next(rank for rank in _RANKS if rank >= max(map(len, walks)))
+
+
+def pack_walk(
+    variant: Variant, index: str, axes: Sequence[Axis], rank: int, operands: int
+) -> bytes:
+    """A `Walk<index, rank, operands>` of common/walk.cuh."""
+    padded = [*axes, *[Axis(1, (0,) * operands)] * (rank - len(axes))]
+    return variant.pack(
+        "Walk",
+        index,
+        count=count_of(axes),
+        rank=len(axes),
+        sizes=[axis.size for axis in padded],
+        strides=[list(axis.strides) for axis in padded],
+    )
 
 
 def stride_loop_blocks(count: int) -> int:
@@ -33,20 +72,21 @@ def stride_loop_blocks(count: int) -> int:
     return min(ceil_div(count, THREADS), MAX_BLOCKS)
 
 
+def widest_unit(*byte_counts: int) -> int:
+    """The widest access that divides all of these sizes and misalignments."""
+    return math.gcd(VECTOR_BYTES, *byte_counts)
+
+
 def copy(request: Request, src_name: str, src: Operand, dst_name: str, dst: Operand) -> Launch:
-    axes = merge_axes(src.shape, [src.strides, dst.strides])
-    room = next(rank for rank in _RANKS if rank >= len(axes))
-    index = request.index_type()
-    variant = Variant("common/copy.cu", "strided_copy", (c_bits(src.dtype.itemsize), index, room))
-    padded = axes + [(1, (0, 0))] * (room - len(axes))
-    geometry = variant.pack(
-        "CopyGeometry",
-        index,
-        count=src.spec.size,
-        rank=len(axes),
-        sizes=[size for size, _ in padded],
-        src_strides=[strides[0] for _, strides in padded],
-        dst_strides=[strides[1] for _, strides in padded],
-    )
-    blocks = stride_loop_blocks(src.spec.size)
-    return Launch(variant, blocks, THREADS, (src_name, dst_name, geometry))
+    axes = merge_axes(axes_of(src.shape, [src.strides, dst.strides]))
+    unit = size = src.dtype.itemsize
+    if axes and axes[0].strides == (1, 1):
+        lengths = [axes[0].size, *(step for axis in axes[1:] for step in axis.strides)]
+        unit = widest_unit(src.misalignment, dst.misalignment, *(n * size for n in lengths))
+        run, *outer = axes
+        axes = [Axis(run.size * size // unit, (1, 1))]
+        axes += [Axis(n, tuple(step * size // unit for step in steps)) for n, steps in outer]
+    index, rank = request.index_type(), max_rank(axes)
+    variant = Variant("common/copy.cu", "strided_copy", (c_bits(unit), index, rank))
+    arguments = (src_name, dst_name, pack_walk(variant, index, axes, rank, 2))
+    return Launch(variant, stride_loop_blocks(count_of(axes)), THREADS, arguments)

@@ -1,25 +1,12 @@
-// Copies between two layouts of one shape, a thread for each element.
-#include "common/divisor.cuh"
+// Copies between two layouts of one shape, a thread for each unit of up to 16 bytes.
 #include "common/grid.cuh"
+#include "common/walk.cuh"
 
-template <class Index, int MaxRank>
-struct CopyGeometry {
-  Index count;
-  int rank;
-  Divisor<Index> sizes[MaxRank];  // innermost first
-  Index src_strides[MaxRank], dst_strides[MaxRank];
-};
-
-template <class T, class Index, int MaxRank>
-__global__ void strided_copy(const T* __restrict__ src, T* __restrict__ dst,
-                             const __grid_constant__ CopyGeometry<Index, MaxRank> g) {
-  for_each_index(g.count, [&](Index rest) {
-    Index from = 0, to = 0;
-    for (int axis = 0; axis < g.rank; ++axis) {
-      const Index digit = g.sizes[axis].peel(rest);
-      from += digit * g.src_strides[axis];
-      to += digit * g.dst_strides[axis];
-    }
-    dst[to] = src[from];
+template <class Unit, class Index, int MaxRank>
+__global__ void strided_copy(const Unit* __restrict__ src, Unit* __restrict__ dst,
+                             const __grid_constant__ Walk<Index, MaxRank, 2> walk) {
+  for_each_index(walk.count, [&](Index i) {
+    const auto at = walk.locate(i);
+    dst[at.of[1]] = src[at.of[0]];
   });
 }

@@ -1,0 +1,1 @@
+"""For each family, small cases whose `algo` reaches every kernel variant on every card."""
