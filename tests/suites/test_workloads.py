@@ -1,0 +1,154 @@
+import json
+import math
+
+import numpy as np
+import pytest
+
+from megnb.operators import OPERATORS
+from megnb.suites import workloads
+from megnb.suites.workloads import files
+
+YAML = """\
+- name: café
+  family: local
+  src: [1000, 4, 10, 9]
+  out_channels: 6
+  window: [3, 2]
+  pad: 1
+"""
+ENTRY = {"name": "café", "family": "local", "src": [1000, 4, 10, 9], "out_channels": 6}
+ENTRY |= {"window": [3, 2], "pad": 1}
+JSON = json.dumps([ENTRY], indent="\t", ensure_ascii=False)
+
+
+def cases(operator, source):
+    return workloads.cases(operator, OPERATORS[operator].family, source)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, suffix=".yaml"):
+        path = tmp_path / f"layers{suffix}"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize(("name", "rows"), [("models", 84), ("megdnn", 2060), ("odd-layers", 48)])
+def test_each_set_has_its_stated_size(name, rows):
+    assert sum(len(cases(operator, name)) for operator in OPERATORS) == rows
+
+
+def test_megdnn_has_no_case_twice():
+    found = cases("images2neibs_forward", "megdnn")
+    assert len({(case.layouts, *case.params.values()) for case in found}) == 2049
+    assert len({case.name for case in found}) == 2049
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_quick_spans_sizes_for_every_operator(operator):
+    layouts = [case.layouts[0] for case in cases(operator, "quick")]
+    sizes = [math.prod(getattr(layout, "shape", layout)) for layout in layouts]
+    assert max(sizes) > 20 * min(sizes)
+
+
+def test_a_grouped_layer_counts_channels_over_all_groups():
+    (case,) = (x for x in cases("group_local_backward_data", "models") if x.name == "group-padded")
+    assert case.layouts == ((2, 7, 7, 16, 3, 3, 32), (64, 64, 7, 7), (64, 32, 7, 7))
+
+
+def test_lsq_entries_step_the_batch_and_scale_the_first_axis():
+    by_name = {case.name: case for case in cases("lsq_backward", "models")}
+    diff, src, scale = by_name["lsq-strided"].layouts[:3]
+    assert diff.strides == src.strides == (2 * 256 * 56 * 56, 56 * 56, 56, 1)
+    assert scale == (1,)
+    assert by_name["lsq-weight"].layouts[2] == (11008, 1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "suffix"),
+    [
+        (YAML, ".yaml"),
+        (YAML.replace("\n", "\r\n").encode("utf-8-sig"), ".yml"),
+        (YAML.encode("utf-16"), ".yaml"),
+        (YAML.replace("1000", "1e3").replace("10,", "010,").replace(": 6", ': "6"'), ".yaml"),
+        (YAML.replace("pad: 1", "<<: {pad: [1, 1], window: 5}\n  dtypes: float32"), ".yaml"),
+        (JSON, ".json"),
+        (JSON.replace("1000", "1e3").encode("utf-8-sig"), ".JSON"),
+        (JSON.replace("\n", "\r\n").encode("utf-16"), ".json"),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_case(save, content, suffix):
+    (case,) = cases("local_forward", save(content, suffix))
+    assert case.name == "café"
+    assert case.layouts == ((1000, 4, 10, 9), (10, 10, 4, 3, 2, 6), None)
+    assert case.params == {"pad": 1, "stride": 1, "dilate": 1, "mode": "cross_correlation"}
+    assert case.dtypes[0] == np.float32
+
+
+@pytest.mark.parametrize("name", ["no", "1.10", "2024-01-02", "null"])
+def test_names_stay_text(save, name):
+    assert workloads.load(save(YAML.replace("café", name)))[0].name == name
+
+
+def test_backward_leaves_out_types_that_only_forward_takes(save):
+    path = save("- {family: images2neibs, src: [1, 1, 4, 4], dtypes: [uint8, float16]}")
+    assert len(cases("images2neibs_forward", path)) == 2
+    assert [case.dtypes[0] for case in cases("images2neibs_backward", path)] == [np.float16]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("pad", "padding", r"entry 1 \('café'\): unknown key 'padding'.*did you mean 'pad'"),
+        ("family", "famliy", "did you mean 'family'"),
+        ("local", "locale", "did you mean 'local'"),
+        ("pad: 1", "dtypes: [flaot16]", "did you mean 'float16'"),
+        ("pad: 1", "dtypes: []", "dtypes must be a list"),
+        ("pad: 1", "mode: convolve", "did you mean 'convolution'"),
+        ("pad: 1", "pad: 1\n  pad: 2", "line 1: the key 'pad' is given 2 times"),
+        ("pad: 1", "pad: 1.5", "must be an integer, but is '1.5'"),
+        ("pad: 1", "pad:", "must be an integer"),
+        ("pad: 1", "pad: -1", "pad must be an integer from 0"),
+        ("pad: 1", "groups: 2", "needs the family group_local"),
+        ("local", "group_local\n  groups: 4", "must divide both"),
+        ("[3, 2]", "13", r"café.*no output position \(pad=2 would fit\)"),
+        ("  window: [3, 2]\n", "", "local needs window"),
+        ("1000, ", "", "src must have 4 axes"),
+        ("1000", "0", "each size in src must be from 1"),
+        ("1000", "1e99", "each size in src must be from 1"),
+        ("[1000, 4, 10, 9]", "(1000, 4, 10, 9)", r"like \[8, 3, 32, 32\]"),
+        ("  pad", "\tpad", "line 6"),
+        (YAML, YAML * 2, "the name 'café' is given 2 times"),
+        (YAML, "", "a list of one or more workloads"),
+        (YAML, "- flip", "entry 1: it must have keys"),
+        (YAML, "[" * 5000, "nested too deeply"),
+        (YAML, "#" * (files.MAX_FILE_BYTES + 1), "at most 1,048,576 bytes"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_bad_file_is_refused_with_the_cause(save, old, new, message):
+    with pytest.raises(ValueError, match=f"(?s)layers.yaml: .*{message}"):
+        workloads.load(save(YAML.replace(old, new)))
+
+
+def test_a_repeated_json_key_is_refused(save):
+    with pytest.raises(ValueError, match="in 'café': the key 'pad' is given 2 times"):
+        workloads.load(save(JSON.replace('"pad"', '"pad": 0, "pad"'), ".json"))
+
+
+@pytest.mark.parametrize(("text", "suffix"), [(YAML, ".yaml"), (JSON, ".json")])
+def test_a_legacy_encoding_is_refused_with_the_fix(save, text, suffix):
+    with pytest.raises(ValueError, match="save it as UTF-8"):
+        workloads.load(save(text.encode("cp1252"), suffix))
+
+
+def test_a_misspelt_set_is_refused_with_the_nearest():
+    with pytest.raises(ValueError, match="did you mean 'models'"):
+        workloads.load("model")
+
+
+def test_an_edited_file_is_read_again(save):
+    assert workloads.load(save(YAML))[0].src[0] == 1000
+    assert workloads.load(save(YAML.replace("1000", "2000")))[0].src[0] == 2000
