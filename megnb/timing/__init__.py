@@ -1,0 +1,1 @@
+"""Time implementations of an operator, having checked them."""

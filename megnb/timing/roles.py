@@ -1,0 +1,11 @@
+"""The names that the Benchmarker gives its own contenders, and whose failure counts."""
+
+from megnb.records import TimingRecord
+
+OURS, NAIVE, EAGER, COMPILED = "megnb", "naive", "eager", "compiled"
+PEERS = (EAGER, COMPILED)
+
+
+def is_failure(record: TimingRecord) -> bool:
+    """A peer that fails is shown as that, but it is not ours to fix."""
+    return record.status in ("wrong", "failed") and record.impl not in PEERS
