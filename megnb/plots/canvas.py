@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -26,6 +27,8 @@ _NAME_LENGTH = 44
 
 class Plot(Figure):
     """A figure headed by the question that it answers. pyplot never hears of it."""
+
+    palette = (64, Image.Quantize.MAXCOVERAGE)  # keeps the few exact colours of a plot
 
     def __init__(self, question: str, detail: str, height: float) -> None:
         total = height + _HEADER
@@ -65,19 +68,13 @@ class Plot(Figure):
             unused.remove()
         return [dress(axes, title) for axes, title in zip(grid.flat, titles, strict=False)]
 
-    def pixels(self) -> Image.Image:
-        canvas = FigureCanvasAgg(self)
-        canvas.draw()
-        return Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert(
-            "RGB"
-        )
-
     def encode(self) -> tuple[str, bytes]:
         """Return a MIME type and an image. A palette makes notebooks a third of the size."""
+        canvas = FigureCanvasAgg(self)
+        canvas.draw()
+        pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
         file = io.BytesIO()
-        self.pixels().quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-            file, "png"
-        )
+        pixels.quantize(*self.palette).save(file, "png")
         return "image/png", file.getvalue()
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:

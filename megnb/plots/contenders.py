@@ -23,7 +23,8 @@ class Look(NamedTuple):
 
     def draw(self, axes: Axes, x: Sequence[float], y: Sequence[float], **style: Any) -> None:
         size = 6.5 if len(x) < 200 else 2.5
-        axes.plot(x, y, **self._style | {"markersize": size} | style)
+        style = {"markersize": size, **self._style, **style}
+        axes.plot(x, y, **style)
 
     def entry(self, **style: Any) -> tuple[Artist, str]:
         return Line2D([], [], **self._style | style), self.label
@@ -71,7 +72,7 @@ class Field:
         self.records = measured or records
         self.timed = [record for record in self.records if is_timed(record)]
         self.looks = looks(record.impl for record in self.timed)
-        self._left_out = Counter(r.status for r in self.records if not is_timed(r))
+        self._left_out: Counter[str] = Counter(r.status for r in self.records if not is_timed(r))
         self._left_out += Counter(emulated=len(records) - len(self.records))
 
     @property
@@ -112,7 +113,3 @@ def group(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
-
-
-def is_sweep(record: TimingRecord) -> bool:
-    return record.workload.startswith("sweep:")

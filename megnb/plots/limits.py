@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from megnb.plots.canvas import INK, Plot, dress, literal, log_axis, notice, number, panel_rows
-from megnb.plots.contenders import FLOOR, Field, Look, group, is_sweep
+from megnb.plots.contenders import FLOOR, Field, Look, group
 from megnb.records import CeilingRecord, TimingRecord
 
 _NO_CEILINGS = "Only a run on a GPU measures the hardware's limits."
@@ -16,7 +16,7 @@ _FLOOR = FLOOR._replace(label="floor: ceiling plus a launch")
 
 
 def roofline(records: Iterable[TimingRecord], ceilings: CeilingRecord | None) -> Plot:
-    """A panel for each operator and type: the rate of arithmetic against the arithmetic for each byte."""
+    """A panel for each operator and type: FLOPs a second against FLOPs a byte."""
     question = "Is it memory or arithmetic that limits each workload?"
     field = Field(records)
     if ceilings is None or field.emulated:
@@ -76,7 +76,7 @@ def _draw_rates(
     axes: Axes, field: Field, records: list[TimingRecord], point: Callable[[Any], Any]
 ) -> None:
     """Workloads stand alone, and a sweep's points are small and joined by a line."""
-    for swept, own in group(records, lambda record: is_sweep(record) and record.dtype).items():
+    for swept, own in group(records, lambda record: record.is_sweep and record.dtype).items():
         style = {"linestyle": "-", "linewidth": 1.1, "markersize": 3} if swept else {}
         field.scatter(axes, own, point, **style)
 

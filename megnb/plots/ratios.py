@@ -18,7 +18,7 @@ from megnb.plots.canvas import (
     log_axis,
     notice,
 )
-from megnb.plots.contenders import FLOOR, OURS, Field, Look, group, is_sweep, looks
+from megnb.plots.contenders import FLOOR, OURS, Field, Look, group, looks
 from megnb.records import TimingRecord
 
 _PEERS = ("eager", "compiled")
@@ -40,7 +40,7 @@ class _Gain(NamedTuple):
 
 def speedups(records: Iterable[TimingRecord]) -> Plot:
     """A row for each operator: over the faster peer, or over the naive kernel if none ran."""
-    field = Field(record for record in records if not is_sweep(record))
+    field = Field(record for record in records if not record.is_sweep)
     peers = [peer for peer in _PEERS if peer in field.looks]
     question = f"How much faster than {'PyTorch' if peers else 'the naive kernel'}?"
     if field.emulated:

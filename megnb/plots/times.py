@@ -106,7 +106,7 @@ def _draw_rows(axes: Axes, field: Field, rows: Rows) -> None:
     # Each implementation has a lane of its own within a row, so that equal times stay visible.
     count = len(field.looks)
     lanes = {impl: 0.7 * ((i + 0.5) / count - 0.5) for i, impl in enumerate(field.looks)}
-    heights = {}
+    heights: dict[int, float] = {}
     for row, records in enumerate(rows.values()):
         heights |= {id(record): row + lanes.get(record.impl, 0) for record in records}
         if floor := records[0].floor_us:
