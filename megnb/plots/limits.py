@@ -36,7 +36,7 @@ def roofline(records: Iterable[TimingRecord], ceilings: CeilingRecord | None) ->
         log_axis(axes.xaxis, [*map(_intensity, own), *ridge], "intensity (FLOP/byte)")
         corners = np.array(sorted([*axes.get_xlim(), *ridge]))
         limit = np.minimum(corners * slope, roof)
-        axes.plot(corners, limit, color=INK, linewidth=1.4)
+        _CEILING.draw(axes, list(corners), list(limit), linestyle="-")
         floors = {(_intensity(r), r.flops / r.floor_us / 1e6) for r in own if r.floor_us}
         x, y = [x for x, _ in floors], [y for _, y in floors]
         _FLOOR.draw(axes, x, y, marker="_", markersize=9, markeredgewidth=1.4, zorder=3)
