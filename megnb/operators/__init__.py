@@ -2,42 +2,72 @@
 
 import functools
 from types import ModuleType
+from typing import Any
 
 from megnb import peers, reference
 from megnb.kernels import flip, images2neibs, local, lsq
 from megnb.operators.operator import Operator
-from megnb.suites import slices, workloads
+from megnb.operators.rules import PaddedSums, StepGradients
+from megnb.suites import catalogue, slices, workloads
+
+OPERATORS: dict[str, Operator] = {}
+
+_CALLING = """
+
+Arrays are CuPy arrays, CUDA torch tensors or NumPy arrays, with any strides, and the result is of
+the same kind. `out` receives the result and is returned (a pair where there are two results).
+`algo` is "auto", "naive" for the plain kernel, or "METHOD:setting=N" to force one variant.
+`.plan(...)` takes the same inputs and tells which kernels would run, and why."""
+_IMAGES = "N, C, H, W"
+_FILTER = "OH, OW, IC, FH, FW, OC"
 
 
-def _record(name: str, family: str, kernels: ModuleType) -> Operator:
+def _add(name: str, family: str, kernels: ModuleType, **fields: Any) -> Operator:
     routine = getattr(kernels, name.upper())
-    return Operator(
+    record = OPERATORS[name] = Operator(
         name,
         getattr(reference, name),
         family=family,
         kernel=getattr(kernels, name),
-        shape_rule=lambda **arguments: routine.describe(**arguments).outputs,
-        cost=lambda **arguments: routine.describe(**arguments).cost,
+        shape_rule=lambda *args, **kwargs: routine.describe(*args, **kwargs).outputs,
+        cost=lambda *args, **kwargs: routine.describe(*args, **kwargs).cost,
+        suites=functools.partial(catalogue.cases, name, kernels.__name__.rpartition(".")[2]),
         workloads=functools.partial(workloads.cases, name, family),
         peers=peers.FORMULAS.get(name, ()),
         _routine=routine,
         _slicer=slices.SLICERS.get(name),
+        **fields,
     )
+    record.__doc__ = f"{record.__doc__}{_CALLING}"
+    return record
 
 
-OPERATORS = {
-    record.name: record
-    for record in (
-        _record("local_forward", "local", local),
-        _record("local_backward_data", "local", local),
-        _record("local_backward_filter", "local", local),
-        _record("group_local_forward", "group_local", local),
-        _record("group_local_backward_data", "group_local", local),
-        _record("group_local_backward_filter", "group_local", local),
-        _record("images2neibs_forward", "images2neibs", images2neibs),
-        _record("images2neibs_backward", "images2neibs", images2neibs),
-        _record("flip", "flip", flip),
-        _record("lsq_forward", "lsq", lsq),
-        _record("lsq_backward", "lsq", lsq),
-    )
-}
+def _add_layer(family: str, filter_axes: str) -> None:
+    add = functools.partial(_add, family=family, kernels=local)
+    forward = add(f"{family}_forward", compare=PaddedSums(), axes=_IMAGES)
+    add(f"{family}_backward_data", compare="sums", adjoint_of=forward, axes=_IMAGES)
+    add(f"{family}_backward_filter", compare=PaddedSums(), adjoint_of=forward, axes=filter_axes)
+
+
+_add_layer("local", _FILTER)
+_add_layer("group_local", f"G, {_FILTER}")
+_add(
+    "images2neibs_forward",
+    "images2neibs",
+    images2neibs,
+    compare="bits",
+    axes="N, C, OH, OW, WH, WW",
+)
+_add(
+    "images2neibs_backward",
+    "images2neibs",
+    images2neibs,
+    compare="sums",
+    adjoint_of=OPERATORS["images2neibs_forward"],
+    axes=_IMAGES,
+    _implied=lambda diff: {"window": diff.shape[4:]},
+)
+_add("flip", "flip", flip, compare="bits", axes="N, H, W, C")
+OPERATORS["flip"].adjoint_of = OPERATORS["flip"]
+_add("lsq_forward", "lsq", lsq, compare="values")
+_add("lsq_backward", "lsq", lsq, compare=StepGradients())

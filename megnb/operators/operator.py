@@ -8,34 +8,70 @@ from typing import Any
 from megnb import backends
 from megnb.kernels.plan import Plan
 from megnb.kernels.routine import Routine
-from megnb.problems.base import Cost, Spec
-from megnb.suites.case import Case
+from megnb.operators.rules import RULES, Rule
+from megnb.suites.case import Case, case_of
+
+Cases = Sequence[Case] | Mapping[str, Sequence[Case]] | Callable[[str], Sequence[Case]]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Operator:
-    """An operator. Calling it runs its kernel."""
+    """An operator to check and time. Calling it runs its kernel, or else its reference.
+
+        softmax = megnb.Operator("softmax", reference, kernel=mine, suites=[[(8, 33), None]])
+
+    `reference` takes NumPy arrays and then parameters, and returns an array or a tuple of them.
+    A parameter whose name ends in `_shape` is filled in from the output. The rest is optional:
+
+    kernel: the implementation, with the reference's signature. It is given `out` if it names it.
+    compare: "close" for any formula, "sums" for sums of inputs or of their products, "values" for
+        equality (-0 equals 0, NaN matches NaN), or "bits".
+    suites, workloads: the cases to check and to time: a list, or a dict of lists by name.
+    shape_rule, cost: called like the reference, with inputs that have only a `shape` and `dtype`.
+        One gives the result's shape, which saves running the reference to learn it, and the other
+        (bytes, flops). By default, each input and output moves once.
+    peers: PyTorch functions to be timed against.
+    adjoint_of: the linear operator whose gradient this is. Their inputs are matched by name.
+    axes: names for the result's axes in drawings, such as "N, C, H, W".
+    family: the report's page for it.
+    """
 
     name: str
     reference: Callable[..., Any]
     _: KW_ONLY
-    family: str = ""
     kernel: Callable[..., Any] | None = None
-    shape_rule: Callable[..., tuple[Spec, ...]] | None = None
-    cost: Callable[..., Cost] | None = None
-    suites: Mapping[str, Sequence[Case]] | Callable[[str], Sequence[Case]] | None = None
-    workloads: Mapping[str, Sequence[Case]] | Callable[[str], Sequence[Case]] | None = None
+    compare: str | Rule = "close"
+    suites: Cases | None = None
+    workloads: Cases | None = None
+    shape_rule: Callable[..., Any] | None = None
+    cost: Callable[..., tuple[int, int]] | None = None
     peers: Sequence[Callable[..., Any]] = ()
+    adjoint_of: "Operator | None" = None
+    axes: str = ""
+    family: str = ""
     _routine: Routine | None = None
     _slicer: Callable[..., Any] | None = None
+    # Parameters of `adjoint_of` that this operator reads from the shapes of its inputs.
+    _implied: Callable[..., Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not callable(self.reference):
+            raise TypeError("an Operator takes a name and then a reference function")
+        if not isinstance(self.compare, Rule) and self.compare not in RULES:
+            raise ValueError(f"compare is {self.compare!r}, but must be one of {', '.join(RULES)}")
+        self.family = self.family or self.name
+        self.peers = (self.peers,) if callable(self.peers) else self.peers
+        self.suites, self.workloads = _by_name(self.suites), _by_name(self.workloads)
+        self._parameters = inspect.signature(self.reference).parameters
         self.__name__ = self.name
-        self.__doc__ = self.reference.__doc__
+        self.__doc__ = inspect.getdoc(self.reference)
         self.__signature__ = inspect.signature(self.kernel or self.reference)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return (self.kernel or self.reference)(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Operator {self.name}({', '.join(self.__signature__.parameters)})>"
 
     def plan(
         self, *args: Any, algo: str = "auto", backend: str | None = None, **kwargs: Any
@@ -46,3 +82,30 @@ class Operator:
         bound = inspect.signature(self.reference).bind(*args, **kwargs)
         bound.apply_defaults()
         return self._routine.explain(bound.arguments, algo, backends.get(backend).card)
+
+    def cases(self, suite: str) -> list[Case]:
+        """Return the cases of a suite. "full" is all of them."""
+        if callable(self.suites):
+            return list(self.suites(suite))
+        if not isinstance(self.suites, Mapping):
+            raise ValueError(f"{self.name} has no suites: pass a list of cases, or give it suites=")
+        if suite in self.suites:
+            return list(self.suites[suite])
+        if suite == "full":
+            return [case for cases in self.suites.values() for case in cases]
+        names = ", ".join([*self.suites, "full"])
+        raise ValueError(f"suite is {suite!r}, but {self.name} has {names}")
+
+
+def rule_of(operator: Operator) -> Rule:
+    return operator.compare if isinstance(operator.compare, Rule) else RULES[operator.compare]
+
+
+def _by_name(cases: Cases | None) -> Cases | None:
+    """A plain list answers to every name."""
+    if cases is None or callable(cases):
+        return cases
+    if isinstance(cases, Mapping):
+        return {name: list(map(case_of, listed)) for name, listed in cases.items()}
+    listed = list(map(case_of, cases))
+    return lambda name: listed

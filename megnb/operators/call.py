@@ -1,0 +1,269 @@
+"""A case, read against an operator's signature: what to pass, and what must come back."""
+
+import difflib
+import functools
+import inspect
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from megnb.backends.arrays import Array
+from megnb.operators.operator import Operator
+from megnb.problems.base import FLOAT32, FLOAT64, FLOATS, Cost, Shape, Spec, is_integer
+from megnb.suites.case import Case, Entry, Generator, Layout, is_scalar, source_of
+from megnb.suites.generators import default_for
+
+_P = inspect.Parameter
+
+
+class Call:
+    """The call is `function(*inputs, **params)`. Making one validates it, and allocates nothing.
+
+    `inputs` holds a `Spec` for each array, and numbers as they are. `params` holds every other
+    argument, with defaults and shape arguments filled in.
+    """
+
+    def __init__(self, operator: Operator, case: Case) -> None:
+        self.operator, self.case = operator, case
+        self.names = _input_names(operator, case)
+        self.inputs = tuple(map(self._input, range(len(self.names))))
+        self._given_outputs = case.layouts[len(self.names) :]
+        self.params = self._params()
+        if operator.shape_rule:
+            self.outputs  # noqa: B018 (validates)
+        for kind in ("dtypes", "rngs"):
+            count = len(case.layouts) if kind == "dtypes" else len(self.names)
+            if strays := set(getattr(case, kind)) - set(range(count)):
+                raise ValueError(
+                    f"{kind} has the position {strays.pop()!r}, but must use 0 to {count - 1}"
+                )
+
+    @functools.cached_property
+    def outputs(self) -> tuple[Spec, ...]:
+        """From the shape rule, or else by running the reference."""
+        if rule := self.operator.shape_rule:
+            results = rule(*self.inputs, **self.params)
+        else:
+            with np.errstate(all="ignore"):
+                results = self.operator.reference(*self.generate(0), **self.params)
+        if hasattr(results, "dtype") or np.isscalar(results) or all(map(is_integer, results)):
+            results = (results,)
+        if self._given_outputs and len(results) != len(self._given_outputs):
+            raise ValueError(
+                f"{self.operator.name} has {len(results)} outputs, but the case has "
+                f"{len(self._given_outputs)} after its inputs ({', '.join(self.names)})"
+            )
+        return tuple(self._output(len(self.names) + i, x) for i, x in enumerate(results))
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the case goes by: its first array's."""
+        return next((x.dtype for x in self.inputs if isinstance(x, Spec)), FLOAT32)
+
+    @property
+    def cost(self) -> Cost:
+        if self.operator.cost:
+            return Cost(*self.operator.cost(*self.inputs, **self.params))
+        return Cost(sum(x.nbytes for x in (*self.inputs, *self.outputs) if isinstance(x, Spec)))
+
+    def entry(self, position: int) -> Entry:
+        return self.case.layouts[position] if position < len(self.case.layouts) else None
+
+    def layout(self, position: int) -> Layout:
+        """How the array at `position` (inputs, then outputs) is to lie in memory."""
+        entry = self.entry(position)
+        if isinstance(entry, Layout):
+            return entry
+        if isinstance(entry, np.ndarray) and not entry.flags.c_contiguous:
+            return Layout(entry.shape, tuple(step // entry.itemsize for step in entry.strides))
+        inputs = len(self.inputs)
+        spec = self.inputs[position] if position < inputs else self.outputs[position - inputs]
+        return Layout(spec.shape)
+
+    def generator(self, position: int) -> Generator:
+        return self.case.rngs.get(position) or default_for(self.inputs[position].dtype)
+
+    def rng(self, *seeds: int) -> np.random.Generator:
+        """Random numbers that depend only on `seeds` and the inputs' shapes."""
+        shapes = [getattr(x, "shape", ()) for x in self.inputs]
+        return np.random.default_rng([*seeds, zlib.crc32(repr(shapes).encode())])
+
+    def generate(self, *seeds: int) -> list[Any]:
+        """The inputs on the host. Arrays that the case gives are not copied."""
+        rng, values = self.rng(*seeds), []
+        for position, spec in enumerate(self.inputs):
+            value = self.case.layouts[position]
+            if isinstance(value, tuple | Layout):
+                value = np.asarray(self.generator(position)(rng, *spec), spec.dtype)
+                if value.shape != spec.shape:
+                    raise ValueError(
+                        f"the generator of {self.names[position]} gave the shape {value.shape}, "
+                        f"but was asked for {spec.shape}"
+                    )
+            values.append(np.asarray(value, spec.dtype) if isinstance(spec, Spec) else value)
+        return values
+
+    def bind(
+        self, impl: Callable[..., Any], inputs: Sequence[Any], outs: Sequence[Array] = ()
+    ) -> Callable[[], Any]:
+        """Fix `impl`'s arguments. It gets `outs` if `takes_out`, and the defaults that it names."""
+        accepted = _parameters_of(impl)
+        kinds = [p.kind for name, p in accepted.items() if name not in ("out", "algo")]
+        kwargs, args = dict(self.params), list(inputs)
+        later = [name for name in _positional(self.operator) if name not in self.names]
+        if not accepted.keys() >= set(later):
+            room = kinds.count(_P.POSITIONAL_ONLY) + kinds.count(_P.POSITIONAL_OR_KEYWORD)
+            room = len(later) if _P.VAR_POSITIONAL in kinds else max(room - len(args), 0)
+            args += map(kwargs.pop, later[:room])
+        if _P.VAR_KEYWORD not in kinds:
+            for name in kwargs.keys() - accepted.keys():
+                default = getattr(self.operator._parameters.get(name), "default", _P.empty)
+                if repr(kwargs[name]) == repr(default):
+                    del kwargs[name]
+        if outs and "out" in accepted:
+            kwargs["out"] = outs[0] if len(outs) == 1 else tuple(outs)
+        if self.case.algo != "auto" and "algo" in accepted and accepted["algo"].default == "auto":
+            kwargs["algo"] = self.case.algo
+        return functools.partial(impl, *args, **kwargs)
+
+    def __str__(self) -> str:
+        """One line that identifies the case across runs."""
+        case, words = self.case, []
+        for position, entry in enumerate(case.layouts):
+            if position >= len(self.names):
+                words += [f"out {_describe(entry)}"] if isinstance(entry, Layout) else []
+                continue
+            text, spec = f"{self.names[position]} {_describe(entry)}", self.inputs[position]
+            if isinstance(spec, Spec) and (not position or spec.dtype != self.dtype):
+                text += f" {spec.dtype}"
+            if position in case.rngs:
+                text += " " + re.sub(
+                    r"^[\w.]*\.|\(\)$| at 0x\w+", "", source_of(case.rngs[position])
+                )
+            words.append(text)
+        shown = {k: v for k, v in self.params.items() if k in case.params or k.endswith("_shape")}
+        words += [f"{name}={source_of(value)}" for name, value in shown.items()]
+        return ", ".join(words + [f"algo={case.algo}"] * (case.algo != "auto"))
+
+    def _input(self, position: int) -> Any:
+        entry, dtypes = self.case.layouts[position], self.case.dtypes
+        if entry is None:
+            raise ValueError(f"{self.names[position]} is an input, so it cannot be None")
+        if is_scalar(entry):
+            return entry
+        first = dtypes.get(0, getattr(self.case.layouts[0], "dtype", FLOAT32))
+        default = getattr(entry, "dtype", first if first in FLOATS else FLOAT32)
+        return Spec(_shape_in(entry), dtypes.get(position, default))
+
+    def _params(self) -> dict[str, Any]:
+        declared, given = self.operator._parameters, self.case.params
+        named = [
+            n for n, p in declared.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+        ]
+        named = [name for name in named if name not in self.names]
+        if all(p.kind != p.VAR_KEYWORD for p in declared.values()):
+            for name in given.keys() - set(named):
+                nearest = difflib.get_close_matches(name, named, 1)
+                hint = f"did you mean {nearest[0]}?" if nearest else f"it has {', '.join(named)}"
+                raise ValueError(f"{self.operator.name} has no parameter {name!r}: {hint}")
+        params = {}
+        for name in named:
+            if name in given or declared[name].default is not _P.empty:
+                params[name] = given.get(name, declared[name].default)
+            elif not name.endswith("_shape"):
+                raise ValueError(f"{self.operator.name} needs the parameter {name}")
+            elif self.entry(len(self.names)) is None:
+                raise ValueError(f"{name} comes from the output's shape, which must be given")
+            else:
+                params[name] = _shape_in(self._given_outputs[0])
+        return {**params, **given}
+
+    def _output(self, position: int, result: Any) -> Spec:
+        wanted, entry = self.case.dtypes.get(position), self.entry(position)
+        if isinstance(result, Spec):
+            spec = result
+        else:
+            result = np.asarray(result) if np.isscalar(result) else result
+            dtype = getattr(result, "dtype", self.dtype)
+            # A reference may well compute in float64 and not round back.
+            narrowed = self.dtype if dtype == FLOAT64 and self.dtype in FLOATS else dtype
+            spec = Spec(tuple(_shape_in(result)), narrowed if wanted is None else wanted)
+        if wanted is not None and wanted != spec.dtype:
+            raise TypeError(f"the output is set to {wanted}, but these inputs give {spec.dtype}")
+        # As in MegDNN, an empty shape is deduced too.
+        if entry is not None and _shape_in(entry) not in ((), spec.shape):
+            raise ValueError(
+                f"the output has shape {_shape_in(entry)}, but these inputs give {spec.shape}"
+            )
+        return spec
+
+
+def takes_out(impl: Callable[..., Any]) -> bool:
+    return "out" in _parameters_of(impl)
+
+
+def in_types(cases: Sequence[Case], dtypes: Sequence[np.dtype]) -> list[Case]:
+    """Repeat each case that leaves its type open in all of `dtypes`, and filter the others."""
+    chosen = []
+    for case in cases:
+        fixed = case.dtypes.get(0, getattr(case.layouts[0], "dtype", None))
+        if fixed is None:
+            chosen += [replace(case, dtypes={0: dtype, **case.dtypes}) for dtype in dtypes]
+        elif fixed in dtypes:
+            chosen.append(case)
+    return chosen
+
+
+def _parameters_of(impl: Callable[..., Any]) -> Any:
+    try:
+        return inspect.signature(impl).parameters
+    except ValueError:  # compiled functions may have no signature
+        return inspect.signature(lambda *args, **kwargs: None).parameters
+
+
+def _positional(operator: Operator) -> list[str]:
+    kinds = _P.POSITIONAL_ONLY, _P.POSITIONAL_OR_KEYWORD
+    return [name for name, p in operator._parameters.items() if p.kind in kinds]
+
+
+def _input_names(operator: Operator, case: Case) -> tuple[str, ...]:
+    """Split `case.layouts`. The last entries are outputs, unless all are needed as inputs."""
+    names = []
+    for name in _positional(operator):
+        if name.endswith("_shape") or name in case.params:
+            break
+        names.append(name)
+    required = sum(operator._parameters[name].default is _P.empty for name in names)
+    if len(case.layouts) < required:
+        raise ValueError(
+            f"{operator.name} takes the inputs {', '.join(names)}, but the case has only "
+            f"{len(case.layouts)} entries"
+        )
+    count = len(case.layouts)
+    for _ in operator._routine.outputs if operator._routine else [None]:
+        count -= count > required and not _is_value(case.layouts[count - 1])
+    while count > required and case.layouts[count - 1] is None:
+        count -= 1
+    return tuple(names[:count])
+
+
+def _is_value(entry: Entry) -> bool:
+    return isinstance(entry, np.ndarray) or is_scalar(entry)
+
+
+def _shape_in(entry: Any) -> Shape:
+    return getattr(entry, "shape", entry)
+
+
+def _describe(entry: Entry) -> str:
+    if is_scalar(entry):
+        return source_of(entry)
+    text = "×".join(map(str, _shape_in(entry))) or "()"
+    if isinstance(entry, Layout):
+        text += "" if entry.strides is None else f" strides {entry.strides}"
+        text += f" offset {entry.offset}" if entry.offset else ""
+    return text + " given" * isinstance(entry, np.ndarray)

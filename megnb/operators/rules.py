@@ -1,0 +1,235 @@
+"""What counts as a right result. docs/checking.md derives the bounds.
+
+A rule needs only an array library and a way to evaluate the operator, so it serves the Checker
+(NumPy and the reference) and the Benchmarker (CuPy and a checked kernel) alike.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from megnb.backends.arrays import Array
+from megnb.problems.base import FLOAT32, FLOAT64, Shape
+from megnb.problems.window import pair_of
+from megnb.suites.case import is_scalar
+from megnb.suites.generators import Signs, is_inexact
+
+Block = tuple[Any, ...]  # an index that cuts a view out of an array
+
+# Roundings allowed beyond one a term. A product split over tensor cores errs by up to 12.
+SPARE_ROUNDINGS = 16
+# Roundings allowed where nothing is known of the formula. TF32 errs by 8,192.
+CLOSE_ROUNDINGS = 128
+HOST_BLOCK, DEVICE_BLOCK = 2**16, 2**23  # elements: one fits a cache, the other fills a GPU
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One output's true `value`. Without `slack`, a result must equal it, once rounded."""
+
+    value: Array
+    bits: bool = False  # whether -0 and NaN payloads count
+    slack: Callable[[Block], Array] | None = None  # the error allowed before the last rounding
+    may_be_lost: Callable[[Block], Array] | None = None  # where a non-finite result will do too
+    terms: int | None = None  # in the longest sum
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`function(*inputs, **params)`, whose outputs have the types `dtypes`."""
+
+    function: Callable[..., Any]
+    inputs: Sequence[Any]
+    params: Mapping[str, Any]
+    dtypes: Sequence[np.dtype]
+    xp: ModuleType = np
+
+    def on(self, inputs: Sequence[Any], **changes: Any) -> tuple[Array, ...]:
+        results = self.function(*inputs, **{**self.params, **changes})
+        return tuple(map(self.xp.asarray, results if isinstance(results, tuple) else (results,)))
+
+    def widened(self) -> list[Any]:
+        return [widen(x) for x in self.inputs]
+
+
+class Rule:
+    def expect(self, evaluation: Evaluation) -> list[Expected]:
+        raise NotImplementedError
+
+    def exact_inputs(
+        self, rng: np.random.Generator, inputs: Sequence[Any], params: Mapping[str, Any]
+    ) -> list[Any] | None:
+        """Inputs like these whose sums come out the same in any order, if there are sums."""
+        return None
+
+
+@dataclass(frozen=True)
+class Equal(Rule):
+    bits: bool
+
+    def expect(self, evaluation: Evaluation) -> list[Expected]:
+        return [Expected(value, self.bits) for value in evaluation.on(evaluation.inputs)]
+
+
+class Close(Rule):
+    """For any formula: a few roundings of an element plus a typical element."""
+
+    def expect(self, evaluation: Evaluation) -> list[Expected]:
+        values = evaluation.on(evaluation.widened())
+        return [
+            _close_to(value, dtype, evaluation.xp) if is_inexact(dtype) else Expected(value)
+            for value, dtype in zip(values, evaluation.dtypes, strict=True)
+        ]
+
+
+class Sums(Rule):
+    """For results that are sums of inputs, or of products of inputs."""
+
+    def expect(self, evaluation: Evaluation) -> list[Expected]:
+        if not any(map(is_inexact, evaluation.dtypes)):
+            return Equal(bits=True).expect(evaluation)
+        xp = evaluation.xp
+        values = evaluation.on(evaluation.widened())
+        sizes = evaluation.on([abs(widen(x)) for x in evaluation.inputs])
+        counts = evaluation.on([_presence(x, xp) for x in evaluation.inputs])
+        unspecified = self.unspecified(evaluation)
+        return [
+            _sum_of(*output, unspecified)
+            for output in zip(values, sizes, counts, evaluation.dtypes, strict=True)
+        ]
+
+    def unspecified(self, evaluation: Evaluation) -> Array | None:
+        """Where the result may be non-finite although its true value is finite."""
+        return None
+
+    def exact_inputs(
+        self, rng: np.random.Generator, inputs: Sequence[Any], params: Mapping[str, Any]
+    ) -> list[Any] | None:
+        if any(is_scalar(x) or not is_inexact(x.dtype) for x in inputs):
+            return None
+        return [Signs()(rng, x.shape, x.dtype) for x in inputs]
+
+
+class PaddedSums(Sums):
+    """Sums over windows of the first input. Padding times a non-finite value is unspecified."""
+
+    def unspecified(self, evaluation: Evaluation) -> Array | None:
+        xp, (src, other) = evaluation.xp, evaluation.inputs
+        if all(xp.isfinite(widen(other[block])).all() for block in blocks(other.shape, xp)):
+            return None
+        rows, cols = pair_of("pad", evaluation.params["pad"], 0)
+        padded = xp.pad(widen(src), [(0, 0), (0, 0), (rows, rows), (cols, cols)])
+        return ~xp.isfinite(evaluation.on([padded, widen(other)], pad=0)[0])
+
+
+class StepGradients(Rule):
+    """LSQ's gradients are exact, but for the sum that `reduce=True` takes of `grad_s`."""
+
+    def expect(self, evaluation: Evaluation) -> list[Expected]:
+        if not evaluation.params["reduce"]:
+            return Equal(bits=False).expect(evaluation)
+        xp, dtype = evaluation.xp, evaluation.dtypes[1]
+        diff, src, *others = evaluation.inputs
+        unrounded = [diff.astype(dtype, copy=False), src.astype(dtype, copy=False), *others]
+        grad_src, terms = evaluation.on(unrounded, reduce=False)
+        shape = getattr(others[0] if others else evaluation.params["scale"], "shape", ())
+        padded = (1,) * (src.ndim - len(shape)) + shape
+        shared = tuple(axis for axis, size in enumerate(padded) if size == 1)
+        sums = (xp.asarray(x.sum(shared, FLOAT64)) for x in (terms, abs(terms), terms != 0))
+        value, size, count = (x.reshape(shape) for x in sums)
+        return [Expected(grad_src), _sum_of(value, size, count, dtype, None)]
+
+    def exact_inputs(
+        self, rng: np.random.Generator, inputs: Sequence[Any], params: Mapping[str, Any]
+    ) -> list[Any] | None:
+        diff, src, *others = inputs
+        if not (params["reduce"] and params["qmin"] <= 0 < params["qmax"] and len(others) == 3):
+            return None
+        quarters = 0.5 + 0.25 * Signs()(rng, src.shape, FLOAT32)  # each term is 1/4 or -1/4
+        neutral = [
+            type(x)(value) if is_scalar(x) else np.full_like(x, value)
+            for x, value in zip(others, (1, 0, 1), strict=True)
+        ]
+        return [Signs()(rng, diff.shape, diff.dtype), np.asarray(quarters, src.dtype), *neutral]
+
+
+RULES = {"bits": Equal(bits=True), "values": Equal(bits=False), "sums": Sums(), "close": Close()}
+
+
+def widen(x: Any) -> Any:
+    """A float array in double precision. Anything else is returned as it is."""
+    if is_scalar(x):
+        return x
+    wide = np.complex128 if x.dtype.kind == "c" else FLOAT64
+    return x.astype(wide, copy=False) if is_inexact(x.dtype) else x
+
+
+def roundoff(dtype: np.dtype) -> float:
+    return float(ml_dtypes.finfo(dtype).eps) / 2
+
+
+def blocks(shape: Shape, xp: ModuleType) -> Iterator[Block]:
+    """Cut `shape` into views of bounded size and the same rank, in C order."""
+    limit = HOST_BLOCK if xp is np else DEVICE_BLOCK
+    if 0 in shape:
+        return
+    if math.prod(shape) <= limit:
+        yield (...,)
+        return
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= limit)
+    step = limit // math.prod(shape[axis + 1 :])
+    for *outer, start in itertools.product(*map(range, shape[:axis]), range(0, shape[axis], step)):
+        yield (*(slice(i, i + 1) for i in outer), slice(start, start + step))
+
+
+def _accumulator(dtype: np.dtype) -> np.dtype:
+    return FLOAT64 if roundoff(dtype) < roundoff(FLOAT32) else FLOAT32
+
+
+def _presence(x: Any, xp: ModuleType) -> Any:
+    """1 for each element that makes a term. Zeros add no error, which matters if most are."""
+    if is_scalar(x):
+        return 1
+    if not is_inexact(x.dtype):
+        return x
+    if 2 * int(xp.count_nonzero(x)) < x.size:
+        return (x != 0).astype(FLOAT64)
+    return xp.broadcast_to(xp.ones((), FLOAT64), x.shape)
+
+
+def _sum_of(
+    value: Array, size: Array, count: Array, dtype: np.dtype, unspecified: Array | None
+) -> Expected:
+    """`size` is the sum of the terms' absolute values, and `count` their number."""
+    accumulator = _accumulator(dtype)
+    limits = np.finfo(accumulator)
+    # Tensor cores truncate the sums of half types, and a float64 reference errs as a kernel does.
+    unit = roundoff(accumulator) * (1 if dtype == FLOAT32 else 2)
+    underflow = 4 * float(limits.smallest_subnormal)
+
+    def slack(block: Block) -> Array:
+        return (count[block] + SPARE_ROUNDINGS) * unit * size[block] + count[block] * underflow
+
+    def may_be_lost(block: Block) -> Array:
+        overflows = size[block] + slack(block) > float(limits.max)
+        return overflows if unspecified is None else overflows | unspecified[block]
+
+    terms = int(count.max()) if count.size else 0
+    return Expected(value, slack=slack, may_be_lost=may_be_lost, terms=terms)
+
+
+def _close_to(value: Array, dtype: np.dtype, xp: ModuleType) -> Expected:
+    total = finite = 0.0
+    for block in blocks(value.shape, xp):
+        sizes = abs(widen(value[block]))
+        counted = xp.isfinite(sizes)
+        total += float(xp.where(counted, sizes, 0).sum())
+        finite += int(counted.sum())
+    typical, unit = total / max(finite, 1), CLOSE_ROUNDINGS * roundoff(_accumulator(dtype))
+    return Expected(value, slack=lambda block: unit * (abs(widen(value[block])) + typical))
