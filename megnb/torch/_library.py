@@ -1,0 +1,124 @@
+"""Registers an `Operator` as `torch.ops.megnb.NAME`.
+
+A schema mirrors the operator's own signature, so the dispatcher calls the kernel function with no
+wrapper between them.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from megnb.operators.operator import Operator
+from megnb.problems.base import BFLOAT16, COPYABLE, Spec
+
+WINDOW = "int[2] pad, int[2] stride, int[2] dilate"
+
+_LIBRARY = torch.library.Library("megnb", "DEF")
+_TO_TORCH = {dtype: getattr(torch, dtype.name) for dtype in COPYABLE}
+_TO_NUMPY = {theirs: ours for ours, theirs in _TO_TORCH.items()}
+
+Op = torch._ops.OpOverload
+
+
+def define(operator: Operator, schema: str, allocate: Callable[..., Any]) -> Op:
+    """`allocate` takes the operator's arguments, with symbolic sizes, and returns empty results."""
+    name = _LIBRARY.define(operator.name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    op = getattr(torch.ops.megnb, name).default
+    _LIBRARY.impl(name, operator.kernel, "CUDA")
+    _LIBRARY.impl(name, functools.partial(_run_reference, operator), "CPU")
+    _LIBRARY.impl(name, _refuse_device, "CompositeExplicitAutograd")
+
+    @torch.library.register_fake(op, lib=_LIBRARY)
+    def _(*args: Any, **kwargs: Any) -> Any:
+        _validate_if_static(operator, args, kwargs)
+        return allocate(*args, **kwargs)
+
+    return op
+
+
+def differentiate(op: Op, save: Callable[..., None], backward: Callable[..., Any]) -> None:
+    """`save(ctx, *arguments)` keeps what `backward` needs; keywords are in `ctx.parameters`."""
+
+    def setup_context(ctx: Any, inputs: Any, keyword_only_inputs: Any, output: Any) -> None:
+        ctx.parameters = keyword_only_inputs
+        save(ctx, *inputs)
+
+    torch.library.register_autograd(op, backward, setup_context=setup_context, lib=_LIBRARY)
+
+
+def autocast_like_convolution(op: Op) -> None:
+    """`torch.library.register_autocast` would fix one type, whichever the user's region names."""
+
+    def lower(device_type: str, key: Any, *tensors: Tensor, **parameters: Any) -> Tensor:
+        dtype = torch.get_autocast_dtype(device_type)
+        with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(key)):
+            lowered = [
+                x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x
+                for x in tensors
+            ]
+            return op(*lowered, **parameters)
+
+    for device_type in ("cpu", "cuda"):
+        key = getattr(torch.DispatchKey, f"Autocast{device_type.upper()}")
+        _LIBRARY.impl(op, functools.partial(lower, device_type, key), key.name)
+
+
+def require_images(input: Tensor) -> None:
+    if not isinstance(input, Tensor):
+        raise TypeError(f"input must be a tensor, but got {type(input).__name__}")
+    if input.dim() not in (3, 4):
+        raise ValueError(f"input must be N, C, H, W or C, H, W, but has shape {tuple(input.shape)}")
+
+
+def require_beside(name: str, tensor: Tensor, input: Tensor) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, but got {type(tensor).__name__}")
+    if tensor.device != input.device:
+        raise ValueError(f"{name} is on {tensor.device}, but input is on {input.device}")
+
+
+def _run_reference(operator: Operator, *args: Any, **kwargs: Any) -> Any:
+    results = operator.reference(*tree_map_only(Tensor, _as_array, args), **kwargs)
+    return tree_map_only(np.ndarray, _to_tensor, results)
+
+
+def _refuse_device(first: Tensor, *args: Any, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError(
+        f"megnb.torch takes dense tensors on a CUDA device or the CPU, but got a {first.layout} "
+        f"tensor on {first.device}: .cuda() or .cpu() moves one"
+    )
+
+
+def _validate_if_static(operator: Operator, args: Any, kwargs: Any) -> None:
+    """Reading a symbolic size would fix it, so such calls are left to be checked when they run."""
+    specs = tree_map_only(Tensor, _spec_of, args)
+    if operator.shape_rule and not any(isinstance(x, torch.SymInt) for x in tree_leaves(specs)):
+        bound = inspect.signature(operator.reference).bind(*specs, **kwargs)
+        bound.apply_defaults()
+        operator.shape_rule(**bound.arguments)
+
+
+def _spec_of(tensor: Tensor) -> Spec:
+    if tensor.dtype not in _TO_NUMPY:
+        raise TypeError(f"got a tensor of type {tensor.dtype}, which no operator takes")
+    return Spec(tuple(tensor.shape), _TO_NUMPY[tensor.dtype])
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    dtype = _spec_of(tensor).dtype
+    # torch cannot hand bfloat16 to NumPy, but it can hand over the bits.
+    bits = tensor.view(torch.int16) if dtype == BFLOAT16 else tensor
+    return bits.detach().numpy().view(dtype)
+
+
+def _to_tensor(array: np.ndarray) -> Tensor:
+    """Copy, so that the result has the strides and alignment that the compiler was promised."""
+    tensor = torch.empty(array.shape, dtype=_TO_TORCH[array.dtype], device="cpu")
+    _as_array(tensor)[...] = array
+    return tensor

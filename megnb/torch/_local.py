@@ -1,0 +1,155 @@
+"""Local and GroupLocal for PyTorch.
+
+The three passes are the partial derivatives of one trilinear form in src, filter and diff. So the
+gradients of each are the other two, and derivatives of any order follow.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from megnb.operators import OPERATORS
+from megnb.problems.window import Pair, pair_of
+from megnb.torch import _library
+from megnb.torch._library import WINDOW, Op
+
+_Gradient = Callable[..., Tensor]  # (grad, the other operand, its own shape, **parameters)
+
+
+def local_conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Pair = 1,
+    padding: Pair | str = 0,
+    dilation: Pair = 1,
+) -> Tensor:
+    """Apply a 2-D convolution with weights of its own at each output position.
+
+    `input` is N, C, H, W or C, H, W. `weight` is OH, OW, IC, FH, FW, OC or, with groups,
+    G, OH, OW, IC, FH, FW, OC. `bias` is G·OC, OH, OW, or G·OC to share it between positions.
+    The other arguments are those of `torch.nn.functional.conv2d`.
+    """
+    _library.require_images(input)
+    _library.require_beside("weight", weight, input)
+    if weight.dim() not in (6, 7):
+        raise ValueError(
+            "weight must be OH, OW, IC, FH, FW, OC, or have a first axis G before those, "
+            f"but has shape {tuple(weight.shape)}"
+        )
+    if input.dim() == 3:
+        return local_conv2d(input.unsqueeze(0), weight, bias, stride, padding, dilation).squeeze(0)
+
+    stride, dilation = pair_of("stride", stride, 1), pair_of("dilation", dilation, 1)
+    before, after = margins(padding, weight.shape[-3:-1], stride, dilation)
+    src = input
+    if before != after:
+        src = torch.nn.functional.pad(input, (0, after[1] - before[1], 0, after[0] - before[0]))
+    forward = _LOCAL_FORWARD if weight.dim() == 6 else _GROUP_LOCAL_FORWARD
+    output = forward(src, weight, pad=before, stride=stride, dilate=dilation)
+    if bias is not None:
+        output.add_(_per_position(bias, output))
+    if input.is_contiguous() or not input.is_contiguous(memory_format=torch.channels_last):
+        return output
+    return output.contiguous(memory_format=torch.channels_last)
+
+
+def margins(
+    padding: Pair | str, taps: Sequence[int], stride: tuple[int, int], dilation: tuple[int, int]
+) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The zeros (above, left) and (below, right). As in `Conv2d`, an odd one goes after."""
+    if not isinstance(padding, str):
+        pad = pair_of("padding", padding, 0)
+        return pad, pad
+    if padding == "valid":
+        return (0, 0), (0, 0)
+    if padding != "same":
+        raise ValueError(f"padding must be 'same', 'valid' or integers, but got {padding!r}")
+    if stride != (1, 1):
+        raise ValueError(f"padding='same' needs stride 1, but got {stride}: give it as integers")
+    rows, cols = dilation[0] * (taps[0] - 1), dilation[1] * (taps[1] - 1)
+    return (rows // 2, cols // 2), (rows - rows // 2, cols - cols // 2)
+
+
+def _per_position(bias: Tensor, output: Tensor) -> Tensor:
+    _library.require_beside("bias", bias, output)
+    if bias.dtype != output.dtype and not (
+        torch.amp.is_autocast_available(output.device.type)
+        and torch.is_autocast_enabled(output.device.type)
+    ):
+        raise TypeError(f"bias has type {bias.dtype}, but input has {output.dtype}")
+    if bias.shape == output.shape[1:]:
+        return bias
+    if bias.shape == output.shape[1:2]:
+        return bias[:, None, None]
+    raise ValueError(
+        f"bias has shape {tuple(bias.shape)}, but must have {tuple(output.shape[1:])} "
+        f"or {tuple(output.shape[1:2])}"
+    )
+
+
+def _define(family: str) -> Op:
+    """Register the three passes of "local" or "group_local", and return the forward one."""
+
+    def define(pass_: str, operands: str, allocate: Callable[..., Tensor]) -> Op:
+        schema = f"({operands}, *, {WINDOW}) -> Tensor"
+        return _library.define(OPERATORS[f"{family}_{pass_}"], schema, allocate)
+
+    forward = define("forward", "Tensor src, Tensor filter", _empty_dst)
+    to_src = define("backward_data", "Tensor filter, Tensor diff, SymInt[] src_shape", _empty_grad)
+    to_filter = define(
+        "backward_filter", "Tensor src, Tensor diff, SymInt[] filter_shape", _empty_grad
+    )
+    _differentiate_bilinear(
+        forward,
+        lambda grad, filter, shape, **window: to_src(filter, grad, shape, **window),
+        lambda grad, src, shape, **window: to_filter(src, grad, shape, **window),
+    )
+    _differentiate_bilinear(
+        to_src,
+        lambda grad, diff, shape, **window: to_filter(grad, diff, shape, **window),
+        lambda grad, filter, shape, **window: forward(grad, filter, **window),
+    )
+    _differentiate_bilinear(
+        to_filter,
+        lambda grad, diff, shape, **window: to_src(grad, diff, shape, **window),
+        lambda grad, src, shape, **window: forward(src, grad, **window),
+    )
+    _library.autocast_like_convolution(forward)
+    return forward
+
+
+def _differentiate_bilinear(op: Op, for_first: _Gradient, for_second: _Gradient) -> None:
+    """Each operand's gradient takes only the other operand, which is kept only if it is wanted."""
+
+    def save(ctx: Any, first: Tensor, second: Tensor, *shape: Any) -> None:
+        ctx.shapes = first.shape, second.shape
+        ctx.save_for_backward(
+            first if second.requires_grad else None, second if first.requires_grad else None
+        )
+
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        first, second = ctx.saved_tensors
+        grads: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+        if ctx.needs_input_grad[0]:
+            grads[0] = for_first(grad, second, ctx.shapes[0], **ctx.parameters)
+        if ctx.needs_input_grad[1]:
+            grads[1] = for_second(grad, first, ctx.shapes[1], **ctx.parameters)
+        return tuple(grads)
+
+    _library.differentiate(op, save, backward)
+
+
+def _empty_dst(src: Tensor, filter: Tensor, **window: Any) -> Tensor:
+    groups = filter.shape[0] if filter.dim() == 7 else 1
+    return src.new_empty(src.shape[0], groups * filter.shape[-1], *filter.shape[-6:-4])
+
+
+def _empty_grad(operand: Tensor, diff: Tensor, shape: Sequence[int], **window: Any) -> Tensor:
+    return diff.new_empty(shape)
+
+
+_LOCAL_FORWARD = _define("local")
+_GROUP_LOCAL_FORWARD = _define("group_local")

@@ -1,0 +1,111 @@
+import copy
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from megnb.torch import LSQFakeQuantize
+
+per_tensor_and_channel = pytest.mark.parametrize("axis", [None, 1])
+
+
+@pytest.mark.parametrize(("signed", "levels"), [(True, range(-4, 4)), (False, range(8))])
+def test_outputs_are_the_integers_of_the_range_times_the_step(signed, levels, device):
+    quantiser = LSQFakeQuantize(3, signed, device=device)
+    quantiser(torch.ones(1, device=device))
+    output = quantiser(torch.linspace(-9, 9, 200, device=device))
+    assert (output / quantiser.step).unique().tolist() == pytest.approx(list(levels))
+
+
+@pytest.mark.parametrize(("axis", "means"), [(None, 3.0), (0, [2.0, 4.0]), (-1, [1.5, 4.5])])
+def test_the_first_input_alone_sets_the_step(axis, means, device):
+    quantiser = LSQFakeQuantize(4, channel_axis=axis).to(device)
+    input = torch.tensor([[1.0, -3.0], [-2.0, 6.0]], device=device)
+    quantiser(input)
+    quantiser(100 * input)
+    torch.testing.assert_close(quantiser.step.cpu(), 2 * torch.tensor(means) / math.sqrt(7))
+
+
+@pytest.mark.parametrize(
+    ("signed", "axis", "sharing", "counted"),
+    [(True, None, 30, 30), (True, 0, 15, 15), (False, None, 30, 15), (False, 1, 10, 5)],
+)
+def test_the_step_gradient_is_scaled_as_in_the_paper(signed, axis, sharing, counted, device):
+    quantiser = LSQFakeQuantize(4, signed, axis, device=device)
+    input = torch.ones(2, 3, 5, device=device)
+    quantiser(input)
+    quantiser(1000 * input).sum().backward()  # saturated, so each value contributes qmax
+    qmax = 7 if signed else 15
+    expected = torch.full_like(quantiser.raw_step, sharing * qmax / math.sqrt(counted * qmax))
+    torch.testing.assert_close(quantiser.raw_step.grad, expected)
+
+
+def test_the_step_stays_positive_when_an_update_overshoots():
+    quantiser = LSQFakeQuantize(4, signed=False)
+    input = torch.ones(4)
+    quantiser(input)
+    quantiser(100 * input).sum().backward()
+    torch.optim.SGD(quantiser.parameters(), lr=0.2).step()
+    assert quantiser.raw_step < 0 < quantiser.step
+    assert (quantiser(input) > 0).all()
+
+
+def test_a_dead_channel_or_an_empty_batch_leaves_a_step_that_can_learn():
+    quantiser = LSQFakeQuantize(4, channel_axis=1)
+    quantiser(torch.empty(0, 3))
+    quantiser(torch.tensor([[0.0, 5.0, math.inf]]))
+    torch.testing.assert_close(quantiser.step, 2 * torch.tensor([1.0, 5.0, 1.0]) / math.sqrt(7))
+
+
+@per_tensor_and_channel
+def test_a_checkpoint_resumes_without_initialising_again(axis):
+    trained, resumed = (nn.Sequential(LSQFakeQuantize(4, channel_axis=axis)) for _ in range(2))
+    input = torch.randn(4, 3)
+    trained(input)
+    resumed.load_state_dict(trained.state_dict())
+    for twin in (resumed, copy.deepcopy(trained)):
+        assert torch.equal(twin(5 * input), trained(5 * input))
+
+
+def test_a_checkpoint_from_before_the_first_input_still_initialises():
+    used = LSQFakeQuantize(2)
+    used(torch.ones(3))
+    used.load_state_dict(LSQFakeQuantize(2).state_dict())
+    used(torch.full((3,), 4.0))
+    assert used.step == 8
+
+
+@per_tensor_and_channel
+def test_an_optimiser_made_before_a_first_call_in_inference_mode_trains_the_step(axis):
+    quantiser = LSQFakeQuantize(4, channel_axis=axis)
+    optimiser = torch.optim.Adam(quantiser.parameters())
+    input = torch.randn(8, 3)
+    with torch.inference_mode():
+        quantiser(input)
+    first = quantiser.step.detach()
+    quantiser(input).sum().backward()
+    optimiser.step()
+    assert (quantiser.step != first).all()
+
+
+def test_it_serves_as_a_parametrisation_of_a_weight():
+    linear = nn.Linear(50, 3)
+    nn.utils.parametrize.register_parametrization(linear, "weight", LSQFakeQuantize(2, True, 0))
+    assert all(1 < row.unique().numel() <= 4 for row in linear.weight)
+    assert "LSQFakeQuantize(bits=2, signed=True, channel_axis=0)" in repr(linear)
+
+
+@pytest.mark.parametrize("bits", [1, 33, 4.0])
+def test_bits_without_a_usable_range_are_refused(bits):
+    with pytest.raises(ValueError, match="bits must be an integer from 2 to 32"):
+        LSQFakeQuantize(bits)
+
+
+def test_an_input_without_the_channels_is_refused():
+    quantiser = LSQFakeQuantize(4, channel_axis=1)
+    with pytest.raises(ValueError, match=r"channel_axis is 1, but input has shape \(3,\)"):
+        quantiser(torch.ones(3))
+    quantiser(torch.ones(2, 1))
+    with pytest.raises(ValueError, match="input has 3 channels along axis 1"):
+        quantiser(torch.ones(2, 3))

@@ -1,0 +1,97 @@
+import copy
+import pickle
+
+import pytest
+import torch
+from torch import nn
+
+from megnb.torch import LocallyConnected2d
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"kernel_size": 3},
+        {"kernel_size": (2, 3), "stride": (2, 1), "padding": (0, 2), "bias": False},
+        {"kernel_size": 3, "groups": 2, "dilation": (2, 1), "padding": 1},
+        {"kernel_size": (4, 3), "padding": "same"},
+        {"kernel_size": (3, 2), "padding": "same", "dilation": (2, 3), "groups": 2},
+        {"kernel_size": (7, 6), "padding": "valid"},
+    ],
+    ids=str,
+)
+def test_an_untied_convolution_gives_its_output_and_input_gradient(settings, device):
+    conv = nn.Conv2d(4, 6, **settings, device=device, dtype=torch.float64)
+    layer = LocallyConnected2d.from_conv2d(conv, (7, 6))
+    input = torch.randn(3, 4, 7, 6, device=device, dtype=torch.float64, requires_grad=True)
+    got, expected = layer(input), conv(input)
+    diff = torch.randn_like(got)
+    assert layer.output_size == expected.shape[2:]
+    torch.testing.assert_close(got, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y, input, diff) for y in (got, expected)))
+
+
+def test_untied_positions_learn_apart_and_leave_the_convolution_alone():
+    conv = nn.Conv2d(1, 1, 2)
+    before = copy.deepcopy(conv.state_dict())
+    layer = LocallyConnected2d.from_conv2d(conv, 3)
+    layer(torch.randn(2, 1, 3, 3)).square().sum().backward()
+    torch.optim.SGD(layer.parameters(), lr=0.1).step()
+    assert layer.weight.unique().numel() == 16
+    torch.testing.assert_close(conv.state_dict(), before)
+
+
+def test_a_convolution_that_pads_with_other_than_zeros_is_refused():
+    with pytest.raises(ValueError, match="padding_mode='reflect'"):
+        LocallyConnected2d.from_conv2d(nn.Conv2d(1, 1, 3, padding=1, padding_mode="reflect"), 5)
+
+
+def test_parameters_are_drawn_from_the_range_of_conv2d():
+    layer, conv = LocallyConnected2d(8, 64, 9, (3, 2), groups=2), nn.Conv2d(8, 64, (3, 2), groups=2)
+    for ours in (layer.weight, layer.bias):
+        torch.testing.assert_close(ours.aminmax(), conv.weight.aminmax(), rtol=0.02, atol=0)
+
+
+def test_state_has_a_bias_for_each_position_and_survives_a_round_trip():
+    layer, other = (LocallyConnected2d(4, 6, (5, 4), 3, groups=2) for _ in range(2))
+    shapes = {name: x.shape for name, x in layer.state_dict().items()}
+    assert shapes == {"weight": (2, 3, 2, 2, 3, 3, 3), "bias": (6, 3, 2)}
+    other.load_state_dict(layer.state_dict())
+    input = torch.randn(4, 5, 4)
+    for twin in (other, pickle.loads(pickle.dumps(layer))):
+        assert torch.equal(twin(input), layer(input))
+
+
+def test_a_layer_on_the_meta_device_gives_shapes_and_can_be_materialised():
+    layer = LocallyConnected2d(2, 3, 6, 3, stride=2, device="meta", dtype=torch.bfloat16)
+    input = torch.ones(5, 2, 6, 6, dtype=torch.bfloat16)
+    assert layer(input.to("meta")).shape == (5, 3, 2, 2)
+    layer.to_empty(device="cpu").reset_parameters()
+    assert layer.to(memory_format=torch.channels_last)(input).isfinite().all()
+
+
+def test_repr_shows_the_settings_that_are_not_defaults():
+    start = "LocallyConnected2d(2, 4, input_size=(5, 5), kernel_size=(3, 3), stride=(1, 1)"
+    assert repr(LocallyConnected2d(2, 4, 5, 3)) == start + ")"
+    layer = LocallyConnected2d(2, 4, 5, 3, 1, "same", 2, 2, False)
+    assert repr(layer) == start + ", padding='same', dilation=(2, 2), groups=2, bias=False)"
+
+
+def test_an_input_of_another_size_is_refused_even_if_its_positions_would_fit():
+    with pytest.raises(ValueError, match=r"built for in_channels=1 and input_size=\(5, 5\)"):
+        LocallyConnected2d(1, 1, 5, 3, stride=2)(torch.zeros(1, 1, 6, 6))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"groups": 4}, "out_channels is 6, which groups=4 does not divide"),
+        ({"groups": 0}, "groups must be a positive integer"),
+        ({"kernel_size": 7}, "no output position"),
+        ({"input_size": (4, 5, 5)}, "input_size must be"),
+    ],
+)
+def test_wrong_settings_are_named(change, message):
+    with pytest.raises(ValueError, match=message):
+        LocallyConnected2d(4, 6, **{"input_size": 5, "kernel_size": 3} | change)
