@@ -60,6 +60,7 @@ class CeilingRecord:
     launch_us: float
     bytes_per_second: float
     flops_per_second: dict[str, float]  # by type
+    matrix_source: str = ""  # what those rates were measured with
 
 
 Record = CheckRecord | TimingRecord | CeilingRecord

@@ -22,7 +22,7 @@ def decode(annotation: Any, value: Any, where: str) -> Any:
         return {key: decode(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
     if dataclasses.is_dataclass(annotation) and isinstance(value, dict):
         return _decode_fields(annotation, value, where)
-    if type(value) is annotation or (annotation is float and type(value) is int):
+    if type(value) is annotation or {annotation, type(value)} == {int, float}:
         return value
     raise ValueError(f"{where} cannot be {reprlib.repr(value)}")
 

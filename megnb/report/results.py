@@ -86,6 +86,7 @@ class Run:
             launch_us=min(ceilings.launch_us for ceilings in measured),
             bytes_per_second=max(ceilings.bytes_per_second for ceilings in measured),
             flops_per_second=dict(sorted(rates)),  # each type's highest rate comes last
+            matrix_source=measured[0].matrix_source,
         )
 
 
