@@ -1,0 +1,73 @@
+"""A compiled kernel in this process, and the memory that it brings with it."""
+
+import ctypes
+import re
+
+from megnb.backends import signature
+from megnb.backends.base import BackendError, CompileError, Program
+from megnb.backends.cpu import compiler, runtime
+from megnb.backends.cpu.runtime import Region
+from megnb.backends.elf import Elf
+
+_SHARED_SPACING = 65536  # the alignment that __shared__ stands for
+_DYNAMIC_SHARED = "megnb_dynamic_shared"
+
+
+class Library:
+    def __init__(self, program: Program) -> None:
+        runtime.load()
+        entry = compiler.build_kernel(program)
+        try:
+            self._handle = ctypes.CDLL(str(entry.path.resolve()))
+        except OSError as error:
+            if missing := re.search(r"undefined symbol: (\w+)", str(error)):
+                raise CompileError(
+                    f"{program.entry} uses {missing[1]}, which the cpu backend does not support"
+                ) from None
+            raise BackendError(f"{error}: set MEGNB_CACHE_DIR to another folder") from error
+        elf = Elf(entry.payload)
+        self.kernel = ctypes.cast(self._handle.megnb_kernel, ctypes.c_void_p)
+        self.parameters = signature.read(elf)
+        self.most_threads: int | None = None
+        self.static_shared_bytes = 0
+
+        anchor = ctypes.c_char.in_dll(self._handle, "megnb_anchor")
+        base = ctypes.addressof(anchor) - elf.variable("megnb_anchor").address
+        self._regions: list[Region] = []
+        self._dynamic_shared = None
+        for symbol, address, size, section in elf.variables:
+            name = _source_name(symbol)
+            if name == "megnb_launch_bounds":
+                self.most_threads = size
+            elif name == _DYNAMIC_SHARED:
+                self._dynamic_shared = base + address
+            elif not name.startswith("megnb_") and size and not section.is_constant:
+                shared = address % _SHARED_SPACING == 0
+                self.static_shared_bytes += size * shared
+                label = f"shared `{name}`" if shared else f"`{name}`"
+                self._regions.append(Region(base + address, size, label.encode(), True, shared))
+        self._regions += [
+            Region(base + section.address, section.size, b"the kernel's constants", False, False)
+            for section in elf.sections
+            if section.is_constant
+        ]
+
+    def regions(self, dynamic_shared_bytes: int) -> list[Region]:
+        """All that the kernel may touch, apart from its arguments and its stack."""
+        if self._dynamic_shared is None:
+            return self._regions
+        label = b"dynamic shared memory (shared_mem)"
+        return [
+            Region(self._dynamic_shared, dynamic_shared_bytes, label, True, True),
+            *self._regions,
+        ]
+
+
+def _source_name(symbol: str) -> str:
+    """A mangled variable's name ends with its length and itself, and perhaps a serial number."""
+    if symbol.startswith("_Z"):
+        for found in reversed(list(re.finditer(r"[EL](\d+)(?=(\w+))", symbol))):
+            name, rest = found[2][: int(found[1])], found[2][int(found[1]) :]
+            if len(name) == int(found[1]) and re.fullmatch(r"E?(_+\d+_?)?", rest):
+                return name
+    return symbol

@@ -1,0 +1,33 @@
+"""A kernel's parameters, as either backend's compiler sees them."""
+
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+from megnb.backends.elf import Elf
+
+_VARIABLE = "megnb_parameters"
+
+
+class Parameter(NamedTuple):
+    """The struct of the same name in signature.cuh."""
+
+    size: int
+    is_pointer: int
+    is_const: int
+    kind: int
+    item_size: int
+
+
+def probe(entry: str) -> str:
+    """Source that, put after a kernel's, leaves its parameters in the compiled file."""
+    describe = Path(__file__).with_suffix(".cuh").read_text(encoding="utf-8")
+    return (
+        f'\n\n#line 1 "<signature>"\n{describe}#line 1 "<kernel name>"\n'
+        f'extern "C" {{ __device__ auto {_VARIABLE} = '
+        f"megnb_signature::Of<decltype(&{entry})>::kValue; }}\n"
+    )
+
+
+def read(compiled: Elf) -> tuple[Parameter, ...]:
+    return tuple(map(Parameter._make, struct.iter_unpack("5i", compiled.read(_VARIABLE))))[:-1]
