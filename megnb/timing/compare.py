@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
 from megnb.records import CheckRecord, TimingRecord
-from megnb.timing import roles, statistics
+from megnb.timing import noise, roles
 
 DEFAULT_THRESHOLD = 7.0  # percent; benchmarks/compare_error_rates.py measures how it does
 SIGNIFICANCE = 0.01  # of the one-sided Mann-Whitney test; five samples a side can reach it
@@ -95,8 +95,8 @@ def judge(old: TimingRecord, new: TimingRecord, threshold: float) -> Verdict:
         return "slower" if _is_longer(new, old) else "unclear"
     if ratio < 1 / limit:
         return "faster" if _is_longer(old, new) else "unclear"
-    noise = math.hypot(*(statistics.median_error(x.samples_us) for x in (old, new)))
-    return "same" if 2 * noise <= limit - 1 else "unclear"
+    error = math.hypot(*(noise.median_error(x.samples_us) for x in (old, new)))
+    return "same" if 2 * error <= limit - 1 else "unclear"
 
 
 def _ratio(old: TimingRecord, new: TimingRecord) -> float:

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from statistics import median, quantiles
 
-import numpy as np
-
-# For normal data: the median's standard error is 1.253 sd / sqrt(n), and sd is the IQR / 1.349.
+# For normal data the median's standard error is 1.253 sd / sqrt(n), and sd is the IQR / 1.349.
 _ERROR_PER_SPREAD = 1.253 / 1.349
 
 
 def spread(samples: Sequence[float]) -> float:
     """The interquartile range."""
-    low, high = np.percentile(samples, (25, 75))
-    return float(high - low)
+    if len(samples) < 2:
+        return 0.0
+    low, _, high = quantiles(samples, method="inclusive")
+    return high - low
 
 
 def median_error(samples: Sequence[float]) -> float:
     """The standard error of the median, as a fraction of it. Under three samples cannot tell."""
-    if len(samples) < 3 or (median := float(np.median(samples))) <= 0:
+    if len(samples) < 3 or (middle := median(samples)) <= 0:
         return math.inf
-    return _ERROR_PER_SPREAD * spread(samples) / math.sqrt(len(samples)) / median
+    return _ERROR_PER_SPREAD * spread(samples) / math.sqrt(len(samples)) / middle

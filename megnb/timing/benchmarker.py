@@ -1,0 +1,231 @@
+"""The Benchmarker: which cases are timed, against whom, and the rows that come of it."""
+
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from statistics import median
+from typing import Any, Self
+
+from megnb import backends, records
+from megnb.backends.base import Backend
+from megnb.checking.settings import CaseSettings
+from megnb.operators.call import Call
+from megnb.operators.operator import Operator
+from megnb.problems.base import Cost, is_integer
+from megnb.records import CeilingRecord, TimingRecord
+from megnb.suites import workloads as workload_sets
+from megnb.suites.case import Case, Entry
+from megnb.timing import bulk, ceilings, contenders, noise, operands, roles, warm
+from megnb.timing.contenders import Contender, Impl
+from megnb.timing.progress import progress
+from megnb.timing.results import Timings
+from megnb.timing.trial import Outcome, Trial
+
+PEER_CHOICES = ("none", *roles.PEERS)
+EMULATED = Cost(bytes=16 * 2**20, flops=50 * 10**6)  # about a second for each call
+CASE_SECONDS, RUN_SECONDS = 0.05, 10.0  # of sampling for each contender, whichever is less
+LEAST_OF_FLOOR = 0.85
+NOISY_ERROR = 0.02  # of the median
+
+Workloads = str | os.PathLike[str] | Sequence[Case | Sequence[Entry]]
+
+
+class Benchmarker(CaseSettings):
+    """Times an operator's kernels, and checks what it times.
+
+        megnb.Benchmarker(megnb.flip, impl={"mine": mine}).run("models")
+
+    `impl` is a function with the operator's signature, or a dict of them by name, to rank beside
+    the operator's own kernel. `peers` adds PyTorch on a GPU: "none", "eager" (the default) or
+    "compiled", which adds `torch.compile` to eager.
+    """
+
+    def __init__(
+        self,
+        op: Operator,
+        impl: Impl | Mapping[str, Impl] | None = None,
+        *,
+        backend: str | None = None,
+        peers: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        if not isinstance(op, Operator):
+            raise TypeError(f"op must be an operator such as megnb.flip, but got {op!r}")
+        if peers and peers not in PEER_CHOICES:
+            raise ValueError(f"peers is {peers!r}, but must be one of {', '.join(PEER_CHOICES)}")
+        if not is_integer(seed) or seed < 0:
+            raise ValueError(f"seed must be a non-negative integer, but got {seed!r}")
+        self._contenders = contenders.own(op) + contenders.given(impl)
+        if not self._contenders:
+            raise ValueError(f"{op.name} has no kernel: give it one, or pass impl=")
+        self._operator, self._backend = op, backends.get(backend)
+        self._peers, self._seed = peers, seed
+        self._times: int | None = None
+
+    def set_times(self, times: int | None) -> Self:
+        """Take exactly this many samples. With None, sample until the noise settles."""
+        if times is not None and (not is_integer(times) or times < 1):
+            raise ValueError(f"times must be a positive integer or None, but got {times!r}")
+        self._times = times
+        return self
+
+    def exec(self, layouts: Case | Sequence[Entry]) -> Timings:
+        """Time one case: the inputs' shapes and then the outputs', where None is deduced."""
+        return self._time([self._complete(layouts)], self._peers or roles.EAGER)
+
+    execs = execl = exec
+
+    def run(
+        self, workloads: Workloads | None = None, *, dtypes: Any = None, record: bool = True
+    ) -> Timings:
+        """Time a set of workloads by name, those of a YAML or JSON file, or a list of cases.
+
+        The default is "models" on a GPU and "quick" on the cpu backend. `dtypes` keeps only those
+        types. With `record=False` the rows stay out of a report.
+        """
+        peers = self._peers or roles.EAGER
+        if workloads is None or isinstance(workloads, str | os.PathLike):
+            cases = self._select(self._named(workloads), dtypes, params=False)
+            peers = "none" if workloads in workload_sets.WITHOUT_PEERS else peers
+        else:
+            cases = self._select(workloads, dtypes, params=True)
+        timings = self._time(cases, peers)
+        if record:
+            if timings.ceilings:
+                _journal_once(self._backend)
+            records.journal(timings.records)
+        return timings
+
+    def _named(self, name: str | os.PathLike[str] | None) -> Sequence[Case]:
+        operator, default = self._operator, "models" if self._backend.name == "cuda" else "quick"
+        if callable(operator.workloads):
+            return operator.workloads(os.fspath(name or default))
+        if not operator.workloads:
+            raise ValueError(
+                f"{operator.name} has no workloads: pass a list of cases, or give it workloads="
+            )
+        sets = operator.workloads
+        name = os.fspath(name or (default if default in sets else next(iter(sets))))
+        if name not in sets:
+            raise ValueError(f"workloads is {name!r}, but {operator.name} has {', '.join(sets)}")
+        return sets[name]
+
+    def _time(self, cases: Sequence[Case], peers: str) -> Timings:
+        if not cases:
+            return Timings([], None)
+        backend, calls = self._backend, [Call(self._operator, case) for case in cases]
+        rivals = contenders.peers(self._operator, peers if backend.name == "cuda" else "none")
+        rivals_run = any(not rival.absent for rival in rivals)
+        if rivals_run and peers == roles.COMPILED:
+            warm.warm(calls, backend)
+        seconds = min(CASE_SECONDS, RUN_SECONDS / len(calls))
+        rows = []
+        with _session(backend, with_torch=rivals_run):
+            limits = ceilings.measure(backend) if backend.name == "cuda" else None
+            for call in progress(calls, f"timing {self._operator.name}"):
+                rows += self._rows(call, self._contenders + rivals, seconds, limits)
+                if rivals_run:
+                    bulk.release(backend)
+        return Timings(rows, limits)
+
+    def _rows(
+        self, call: Call, field: list[Contender], seconds: float, limits: CeilingRecord | None
+    ) -> list[TimingRecord]:
+        dtype = call.dtype.name
+        blank = TimingRecord(
+            self._operator.name,
+            "",
+            self._backend.name,
+            call.case.name or str(call),
+            str(call),
+            dtype,
+            "skipped",
+            *call.cost,
+            floor_us=limits and ceilings.floor_us(limits, call.cost, dtype),
+        )
+        if not (reason := _why_too_large(call, self._backend)):
+            try:
+                trial = Trial(operands.Operands(call, self._backend, self._seed), field)
+                return _best_of_each([_row(blank, x) for x in trial.run(seconds, self._times)])
+            except MemoryError:
+                reason = "too large: its operands and expected results ran out of memory"
+        return _best_of_each([replace(blank, impl=x.name, message=reason) for x in field])
+
+
+@contextmanager
+def _session(backend: Backend, *, with_torch: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(backends.use(backend))
+        if backend.name == "cuda":
+            stack.enter_context(backend.activate())
+            stack.enter_context(backend.xp.cuda.Stream.null)
+            stack.callback(bulk.release, backend)
+        if with_torch:
+            from megnb.peers import graphs
+
+            stack.enter_context(graphs.settings())
+        yield
+
+
+@functools.cache
+def _journal_once(backend: Backend) -> None:
+    records.journal([ceilings.measure(backend)])
+
+
+def _why_too_large(call: Call, backend: Backend) -> str:
+    cost, needed = call.cost, operands.footprint(call)
+    if backend.name == "cuda":
+        free = bulk.free_bytes(backend)
+        if needed > free:
+            return f"too large for the device: needs {_mib(needed)}, but {_mib(free)} are free"
+    elif (size := max(cost.bytes, needed // 2)) > EMULATED.bytes:
+        return f"too large to emulate: {_mib(size)}, and the limit is {_mib(EMULATED.bytes)}"
+    elif cost.flops > EMULATED.flops:
+        return (
+            f"too large to emulate: {cost.flops / 1e6:,.0f} MFLOP, "
+            f"and the limit is {EMULATED.flops / 1e6:,.0f}"
+        )
+    return ""
+
+
+def _mib(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB"
+
+
+def _row(blank: TimingRecord, outcome: Outcome) -> TimingRecord:
+    row = replace(
+        blank, impl=outcome.contender.name, status=outcome.status, message=outcome.message
+    )
+    if outcome.status != "timed":
+        return row
+    series, floor = outcome.series, blank.floor_us
+    samples = [round(sample, 3) for sample in series.cold]
+    flags = [series.unheld] if series.unheld else []
+    if floor and median(samples) < LEAST_OF_FLOOR * floor:
+        flags.append(f"under {LEAST_OF_FLOOR} of the floor")
+    if floor and len(samples) > 2 and noise.median_error(samples) > NOISY_ERROR:
+        flags.append("noisy")
+    # A graph's replay says nothing of what the formula costs the host.
+    host = [] if outcome.contender.is_peer else series.host
+    return replace(
+        row,
+        cold_us=median(samples),
+        spread_us=round(noise.spread(samples), 3),
+        hot_us=round(median(series.hot), 3) if series.hot else None,
+        host_us=round(median(host), 3) if host else None,
+        samples_us=samples,
+        flags=flags,
+    )
+
+
+def _best_of_each(rows: list[TimingRecord]) -> list[TimingRecord]:
+    """Of rows with one name, keep the fastest, or the first if none has a figure."""
+    best: dict[str, TimingRecord] = {}
+    for row in rows:
+        held = best.setdefault(row.impl, row)
+        if row.cold_us is not None and (held.cold_us is None or row.cold_us < held.cold_us):
+            best[row.impl] = row
+    return list(best.values())
