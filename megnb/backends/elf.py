@@ -3,7 +3,8 @@
 import struct
 from typing import NamedTuple
 
-_SYMBOL_TABLE, _OBJECT = 2, 1
+_SYMBOL_TABLE, _ZEROS = 2, 8
+_OBJECTS = (1, 13)  # the second is CUDA's own
 _WRITABLE, _LOADED = 1, 2
 
 
@@ -15,6 +16,7 @@ class Section(NamedTuple):
     offset: int
     size: int
     link: int
+    alignment: int
 
     @property
     def is_constant(self) -> bool:
@@ -33,7 +35,8 @@ class Elf:
         self._image = image
         table, size, count = struct.unpack_from("<40xQ10xHH", image)
         self.sections = [
-            Section(*struct.unpack_from("<IIQQQQI", image, table + i * size)) for i in range(count)
+            Section(*struct.unpack_from("<IIQQQQI4xQ", image, table + i * size))
+            for i in range(count)
         ]
         symbols = next(section for section in self.sections if section.type == _SYMBOL_TABLE)
         names = self.sections[symbols.link].offset
@@ -41,7 +44,7 @@ class Elf:
         self.variables = [
             Variable(self._text(names + name), address, size, self.sections[section])
             for name, info, section, address, size in entries
-            if info & 0xF == _OBJECT and 0 < section < count
+            if info & 0xF in _OBJECTS and 0 < section < count
         ]
 
     def variable(self, name: str) -> Variable:
@@ -51,7 +54,7 @@ class Elf:
         """Return a variable's initial value."""
         _, address, size, section = self.variable(name)
         start = section.offset + address - section.address
-        return self._image[start : start + size]
+        return bytes(size) if section.type == _ZEROS else self._image[start : start + size]
 
     def _text(self, start: int) -> str:
         return self._image[start : self._image.index(0, start)].decode()

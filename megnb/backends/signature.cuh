@@ -4,7 +4,7 @@ namespace megnb_signature {
 struct Parameter {
   int size, is_pointer, is_const;
   // The numbers that it is made of, or points to: NumPy's letter for their kind, and their size.
-  // 'E' is bfloat16, and 'V' is void or a struct of unknown members.
+  // 'E' is bfloat16, 'c' is plain char, and 'V' is void or a struct of unknown members.
   int kind, item_size;
 };
 
@@ -15,7 +15,7 @@ struct Parameters {
 
 template <class T>
 struct Item {
-  static constexpr int kind() {
+  __device__ static constexpr int kind() {
     if constexpr (__is_class(T) || __is_union(T)) {
       return 'V';
     } else if constexpr (__is_enum(T)) {
@@ -38,6 +38,7 @@ template <class T> struct Item<volatile T> : Item<T> {};
 template <class T> struct Item<const volatile T> : Item<T> {};
 template <class T> struct Item<T*> : Known<'u', 8> {};
 template <> struct Item<void> : Known<'V', 1> {};
+template <> struct Item<char> : Known<'c', 1> {};
 template <> struct Item<bool> : Known<'b', 1> {};
 #define MEGNB_VECTORS_OF(name)                                 \
   template <> struct Item<name##2> : Item<decltype(name##2::x)> {}; \

@@ -4,6 +4,9 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
+import ml_dtypes
+import numpy as np
+
 from megnb.backends.elf import Elf
 
 _VARIABLE = "megnb_parameters"
@@ -17,6 +20,14 @@ class Parameter(NamedTuple):
     is_const: int
     kind: int
     item_size: int
+
+    @property
+    def dtype(self) -> np.dtype | None:
+        """The numbers that it is made of or points to, unless it takes any bytes."""
+        kind = chr(self.kind)
+        if kind == "V" or (kind == "c" and self.is_pointer):
+            return None
+        return np.dtype({"E": ml_dtypes.bfloat16, "c": "i1"}.get(kind, f"{kind}{self.item_size}"))
 
 
 def probe(entry: str) -> str:

@@ -107,8 +107,7 @@ def _check_arguments(name: str, library: Library, arguments: Sequence[Argument])
         elif isinstance(argument, Pointer):
             fits, given = bool(parameter.is_pointer), f"the array {argument.name}"
         else:
-            is_real = not parameter.is_pointer and parameter.kind == ord("f")
-            fits, given = is_real and parameter.size == 8, "a double"
+            fits, given = not parameter.is_pointer and parameter.dtype == "f8", "a double"
         if not fits:
             wanted = "a pointer" if parameter.is_pointer else f"a value of {parameter.size} bytes"
             raise TypeError(f"parameter {index} of {name} is {wanted}, but got {given}")

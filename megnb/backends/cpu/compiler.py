@@ -16,6 +16,7 @@ from pathlib import Path
 from megnb.backends import cache, signature
 from megnb.backends.base import BackendError, CompileError, Program
 from megnb.backends.cpu import rewrite
+from megnb.backends.elf import Elf
 
 _HERE = Path(__file__).parent
 _INSTALL_HINT = (
@@ -45,6 +46,7 @@ _FLAGS_OF_CLANG = (
     "-mllvm -tsan-instrument-func-entry-exit=0 -mllvm -tsan-instrument-read-before-write "
     "-fno-sanitize-trap=all -ferror-limit=5 -Wno-c++11-narrowing"
 )
+_SHARED_ALIGNMENT = 65536  # what __shared__ stands for
 _X86_FEATURES = ("avx2", "bmi2", "f16c", "fma", "popcnt")
 
 
@@ -137,7 +139,8 @@ def build_runtime() -> cache.Entry:
             )
             if failure is not None:
                 raise BackendError(
-                    f"{compiler.version} could not build the cpu backend: {_INSTALL_HINT}\n{failure}"
+                    f"{compiler.version} could not build the cpu backend: {_INSTALL_HINT}\n"
+                    + failure
                 )
             return Path(name, "runtime.so").read_bytes()
 
@@ -179,4 +182,11 @@ def _build_kernel(program: Program, files: dict[str, str]) -> bytes:
         )
         if failure is not None:
             raise CompileError(f"the cpu backend could not compile {program.entry}:\n{failure}")
-        return (folder / "kernel.so").read_bytes()
+        # Only the object file still shows each variable's alignment. Loaders ignore this tail.
+        variables = Elf((folder / "kernel.o").read_bytes()).variables
+        shared = [x.name for x in variables if x.section.alignment >= _SHARED_ALIGNMENT]
+        return (folder / "kernel.so").read_bytes() + b"\0" + " ".join(shared).encode()
+
+
+def shared_symbols(kernel: cache.Entry) -> list[str]:
+    return kernel.payload.rpartition(b"\0")[2].decode().split()

@@ -9,7 +9,6 @@ from megnb.backends.cpu import compiler, runtime
 from megnb.backends.cpu.runtime import Region
 from megnb.backends.elf import Elf
 
-_SHARED_SPACING = 65536  # the alignment that __shared__ stands for
 _DYNAMIC_SHARED = "megnb_dynamic_shared"
 
 
@@ -42,7 +41,7 @@ class Library:
             elif name == _DYNAMIC_SHARED:
                 self._dynamic_shared = base + address
             elif not name.startswith("megnb_") and size and not section.is_constant:
-                shared = address % _SHARED_SPACING == 0
+                shared = symbol in compiler.shared_symbols(entry)
                 self.static_shared_bytes += size * shared
                 label = f"shared `{name}`" if shared else f"`{name}`"
                 self._regions.append(Region(base + address, size, label.encode(), True, shared))

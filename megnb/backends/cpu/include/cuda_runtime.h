@@ -19,7 +19,7 @@
 #define NULL __null
 
 // Blocks run one at a time, so a static variable serves. The alignment leaves a gap behind each
-// array, and is how library.py tells them from other variables.
+// array, and is how compiler.py tells them from other variables.
 #define __shared__ static __attribute__((used, aligned(65536)))
 
 // For a function whose own loads and stores are not checked.
@@ -75,7 +75,7 @@ constexpr int first_of(int first, int = 0, int = 0) { return first; }
 template <int Threads>
 __forceinline__ void declare_launch_bounds() {
   static char megnb_launch_bounds[Threads];
-  __asm__ volatile("" ::"m"(megnb_launch_bounds));
+  __asm__ volatile("" ::"r"(megnb_launch_bounds));
 }
 
 // rewrite.py puts this before each `return;`.

@@ -1,0 +1,91 @@
+"""Fit a caller's values to a kernel's parameters: converted where that is safe, else refused."""
+
+import numbers
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from megnb.backends.arrays import Array, Kind
+from megnb.backends.base import Pointer
+from megnb.backends.signature import Parameter
+
+
+def pointer(
+    slot: int, label: str, array: Array, kind: Kind, parameter: Parameter, *, strided: bool
+) -> Pointer:
+    operand = kind.operand(label, array)
+    wanted = parameter.dtype
+    if operand.dtype.hasobject or not operand.dtype.isnative:
+        raise TypeError(f"{label} has type {operand.dtype}, which no kernel can read")
+    if wanted is not None and not _reads_as(operand.dtype, wanted):
+        raise TypeError(
+            f"{label} points to {wanted}, but got an array of {operand.dtype}: "
+            "convert it with astype(), or use view() if its bits are meant"
+        )
+    if not (strided or operand.is_contiguous):
+        raise ValueError(
+            f"{label} is not contiguous (shape {operand.shape}, strides {operand.strides}), and a "
+            "kernel sees only its address. Pass a contiguous copy or, if the kernel is told the "
+            "strides, make it with Kernel(..., strided=True)"
+        )
+    is_frozen = isinstance(array, np.ndarray) and not array.flags.writeable
+    return Pointer(slot, label, *operand.extent, not (parameter.is_const or is_frozen))
+
+
+def _reads_as(given: np.dtype, wanted: np.dtype) -> bool:
+    if given.kind == "c":  # pairs of reals
+        return wanted == np.finfo(given).dtype
+    return given == wanted or (given.kind == "b" and wanted.itemsize == 1)
+
+
+def by_value(label: str, value: Any, parameter: Parameter) -> bytes:
+    dtype = parameter.dtype
+    if dtype is not None and dtype.itemsize == parameter.size:
+        return _number(label, value, dtype)
+    if dtype is not None and isinstance(value, tuple | list):  # as for a float2
+        packed = b"".join(_number(label, item, dtype) for item in value)
+    elif dtype is None and isinstance(value, bytes):
+        packed = value
+    elif isinstance(value, np.ndarray | np.generic) and _is_struct(value, dtype):
+        packed = value.tobytes()
+    else:
+        raise TypeError(
+            f"{label} is a struct of {parameter.size} bytes, but got {_describe(value)}: pass "
+            + ("a structured NumPy scalar or bytes" if dtype is None else "a tuple of numbers")
+        )
+    if len(packed) != parameter.size:
+        raise TypeError(f"{label} is a struct of {parameter.size} bytes, but got {len(packed)}")
+    return packed
+
+
+def _is_struct(value: np.ndarray | np.generic, members: np.dtype | None) -> bool:
+    if value.dtype.hasobject:
+        return False
+    return bool(value.dtype.names) or (members is not None and _reads_as(value.dtype, members))
+
+
+def _number(label: str, value: Any, dtype: np.dtype) -> bytes:
+    number = (
+        value.item() if isinstance(value, np.ndarray | np.generic) and not value.ndim else value
+    )
+    is_integer = dtype.kind in "biu"
+    if not isinstance(number, numbers.Integral if is_integer else numbers.Real):
+        wanted = "an integer" if is_integer else "a real number"
+        raise TypeError(f"{label} is {wanted} ({dtype}), but got {_describe(value)}")
+    if dtype.kind == "b":
+        lowest, highest = 0, 1
+    elif is_integer:
+        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:
+        highest = float(ml_dtypes.finfo(dtype).max) * (1 + float(ml_dtypes.finfo(dtype).eps) / 8)
+        lowest = -highest
+    if (number < lowest or number > highest) and (is_integer or abs(number) != np.inf):
+        raise ValueError(f"{label} has type {dtype}, which cannot hold {number}")
+    return np.array(number if is_integer else float(number), dtype).tobytes()
+
+
+def _describe(value: Any) -> str:
+    if getattr(value, "ndim", 0):
+        return f"an array of {value.dtype} with shape {tuple(value.shape)}"
+    return f"{type(value).__name__} {value!r:.40}"
