@@ -69,16 +69,22 @@ def autocast_like_convolution(op: Op) -> None:
         _LIBRARY.impl(op, functools.partial(lower, device_type, key), key.name)
 
 
+def require_tensor(name: str, tensor: Tensor) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, but got {type(tensor).__name__}")
+    # torch.library has no rule for forward mode, and would give a tangent of zero without a word.
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise NotImplementedError(f"{name} has a tangent, but megnb.torch has only reverse mode")
+
+
 def require_images(input: Tensor) -> None:
-    if not isinstance(input, Tensor):
-        raise TypeError(f"input must be a tensor, but got {type(input).__name__}")
+    require_tensor("input", input)
     if input.dim() not in (3, 4):
         raise ValueError(f"input must be N, C, H, W or C, H, W, but has shape {tuple(input.shape)}")
 
 
 def require_beside(name: str, tensor: Tensor, input: Tensor) -> None:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name} must be a tensor, but got {type(tensor).__name__}")
+    require_tensor(name, tensor)
     if tensor.device != input.device:
         raise ValueError(f"{name} is on {tensor.device}, but input is on {input.device}")
 
@@ -90,8 +96,8 @@ def _run_reference(operator: Operator, *args: Any, **kwargs: Any) -> Any:
 
 def _refuse_device(first: Tensor, *args: Any, **kwargs: Any) -> NoReturn:
     raise NotImplementedError(
-        f"megnb.torch takes dense tensors on a CUDA device or the CPU, but got a {first.layout} "
-        f"tensor on {first.device}: .cuda() or .cpu() moves one"
+        "megnb.torch takes dense tensors on a CUDA device or the CPU, "
+        f"but got a {first.layout} tensor on {first.device}"
     )
 
 

@@ -46,7 +46,7 @@ class LocallyConnected2d(nn.Module):
         pad, _ = margins(padding, self.kernel_size, self.stride, self.dilation)
         self.output_size = (
             self.input_size
-            if padding == "same"
+            if self.padding == "same"
             else window_of(self.input_size, kernel_size, pad, stride, dilation).positions
         )
 
@@ -54,7 +54,7 @@ class LocallyConnected2d(nn.Module):
             return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
 
         filters = in_channels // groups, *self.kernel_size, out_channels // groups
-        self.weight = parameter(*[groups] * (groups > 1), *self.output_size, *filters)
+        self.weight = parameter(*([groups] if groups > 1 else []), *self.output_size, *filters)
         self.bias: nn.Parameter | None
         self.register_parameter(
             "bias", parameter(out_channels, *self.output_size) if bias else None

@@ -27,8 +27,7 @@ def lsq(
     The three parameters are numbers, or tensors that broadcast to `input`. Gradients reach `input`
     and, multiplied by `grad_scale`, `scale`. The other two must not require one.
     """
-    if not isinstance(input, Tensor):
-        raise TypeError(f"input must be a tensor, but got {type(input).__name__}")
+    _library.require_tensor("input", input)
     if not (is_integer(qmin) and is_integer(qmax)):
         raise ValueError(f"qmin and qmax must be integers, but got {qmin!r} and {qmax!r}")
     return _FORWARD(
@@ -50,7 +49,7 @@ def _operand(name: str, value: Any, input: Tensor) -> Tensor:
         # A fill, unlike a copy from the host, neither waits nor breaks a CUDA graph.
         return input.new_full((), float(value), dtype=arithmetic_type(input))
     if isinstance(value, Tensor) and value.is_cpu and value.dim() == 0:
-        return value.to(input.device)  # torch lets such scalars meet tensors on any device
+        value = value.to(input.device)  # torch lets such scalars meet tensors on any device
     _library.require_beside(name, value, input)
     return value
 

@@ -88,7 +88,13 @@ def test_a_wrong_call_is_refused_even_without_values(where):
         megnb.torch.images2neibs(src.to(torch.complex128), 2)
 
 
-def test_other_devices_are_refused_with_the_way_out():
+def test_forward_mode_is_refused_rather_than_given_zeros():
+    src = torch.ones(SRC)
+    with pytest.raises(NotImplementedError, match="only reverse mode"):
+        torch.func.jvp(lambda x: megnb.torch.images2neibs(x, 2), (src,), (src,))
+
+
+def test_other_devices_are_refused():
     pytest.importorskip("torch._lazy.ts_backend").init()
-    with pytest.raises(NotImplementedError, match=r"on lazy:0: \.cuda\(\) or \.cpu\(\)"):
+    with pytest.raises(NotImplementedError, match=r"CUDA device or the CPU, but .* on lazy:0"):
         megnb.torch.images2neibs(torch.zeros(SRC).to("lazy"), 2)

@@ -1,6 +1,7 @@
 import copy
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -76,6 +77,12 @@ def test_repr_shows_the_settings_that_are_not_defaults():
     assert repr(LocallyConnected2d(2, 4, 5, 3)) == start + ")"
     layer = LocallyConnected2d(2, 4, 5, 3, 1, "same", 2, 2, False)
     assert repr(layer) == start + ", padding='same', dilation=(2, 2), groups=2, bias=False)"
+
+
+def test_settings_may_be_numpy_integers():
+    two = np.int64(2)
+    layer = LocallyConnected2d(two, two, np.array([5, 4]), two, padding=np.ones(2, int), groups=two)
+    assert layer(torch.ones(2, 5, 4)).shape == (2, 6, 5)
 
 
 def test_an_input_of_another_size_is_refused_even_if_its_positions_would_fit():
