@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from megnb.backends.arrays import VECTOR_BYTES, Operand
-from megnb.kernels.plan import Launch, Request, ceil_div
+from megnb.kernels.plan import Launch, Request, ceil_div, round_up
 from megnb.kernels.source import Variant, c_bits
 from megnb.problems.base import Shape
 
 THREADS = 256
 MAX_BLOCKS = 2**20  # a grid-stride loop does the rest
+LINE_BYTES = 128
+SHORTEST_PERIOD = 2048  # bytes; shorter ones would scatter a warp's accesses
 # Compiled for few axes, and for more than any memory holds when each has two elements.
 _RANKS = (4, 44)
 
@@ -70,6 +72,40 @@ def pack_walk(
 def stride_loop_blocks(count: int) -> int:
     """Blocks of THREADS for a kernel that covers `count` items with `for_each_index`."""
     return min(ceil_div(count, THREADS), MAX_BLOCKS)
+
+
+def items_per_thread(request: Request, count: int, most: int) -> int:
+    """How many of `count` items a thread takes: `most`, unless that leaves the card half idle."""
+    return setting(request, "items", min(most, max(1, count // busy_threads(request))))
+
+
+def busy_threads(request: Request) -> int:
+    """Threads that keep the card's memory busy."""
+    return request.card.multiprocessors * request.card.threads_per_multiprocessor // 2
+
+
+def setting(request: Request, name: str, default: int, most: int = 1024) -> int:
+    """A count that `algo` may force."""
+    value = request.algo.settings.get(name)
+    if value is not None and not 1 <= value <= most:
+        raise ValueError(f"algo sets {name} to {value}, but it must be from 1 to {most}")
+    return value or default
+
+
+def rows_per_period(row_bytes: int, most: int, line: int = LINE_BYTES) -> int:
+    """How many dense rows to take as one, so that it is long and made of whole vectors.
+
+    If that takes no more than `most`, it is made of whole cache lines too.
+    """
+    long_enough = max(1, min(ceil_div(SHORTEST_PERIOD, row_bytes), most))
+    lines, vectors = (
+        round_up(long_enough, size // math.gcd(size, row_bytes)) for size in (line, VECTOR_BYTES)
+    )
+    return lines if lines <= most else vectors
+
+
+def power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
 
 
 def widest_unit(*byte_counts: int) -> int:

@@ -1,14 +1,73 @@
 """Choose a kernel for Flip."""
 
-from megnb.kernels.plan import Launch, Plan, Request
+from typing import NamedTuple
+
+from megnb.backends.arrays import VECTOR_BYTES
+from megnb.kernels.plan import Launch, Plan, Request, ceil_div
 from megnb.kernels.source import Variant, c_bits
-from megnb.kernels.strided import THREADS, stride_loop_blocks
+from megnb.kernels.strided import THREADS, items_per_thread, stride_loop_blocks, widest_unit
 from megnb.problems.flip import FlipProblem
+
+WIDE_UNIT = 4  # bytes; below this, index arithmetic for each unit takes longer than memory does
+BYTES_IN_FLIGHT = 16  # for each thread, which covers memory latency at full occupancy
+MOST_ITEMS = 4
+
+
+class Reversal(NamedTuple):
+    """The flip as reversal.cuh sees it: rows of `width` pixels, each of `pixel` bytes."""
+
+    width: int
+    pixel: int
 
 
 def plan(problem: FlipProblem, request: Request) -> Plan:
-    request.algo.require(["naive"])
-    return _naive(problem, request)
+    request.algo.require(["naive", "gather", "shifted"], ["items"])
+    method = request.algo.method
+    if method == "naive":
+        return _naive(problem, request)
+    reversal = _reversal(problem)
+    unit = widest_unit(reversal.pixel, *(x.misalignment for x in request.operands.values()))
+    can_shift = reversal.width * reversal.pixel >= VECTOR_BYTES
+    if method == "shifted" and not can_shift:
+        raise ValueError(f"algo 'shifted' needs rows of at least {VECTOR_BYTES} bytes to reverse")
+    if method == "shifted" or (method == "auto" and unit < WIDE_UNIT and can_shift):
+        return _shifted(problem, request, reversal)
+    return _gather(problem, request, reversal, unit)
+
+
+def _reversal(problem: FlipProblem) -> Reversal:
+    _, height, width, channels = problem.src.shape
+    pixel = channels * problem.src.dtype.itemsize
+    if problem.horizontal and width > 1:
+        return Reversal(height * width if problem.vertical else width, pixel)
+    if problem.vertical and height > 1:
+        return Reversal(height, width * pixel)
+    return Reversal(1, problem.src.nbytes)
+
+
+def _gather(problem: FlipProblem, request: Request, reversal: Reversal, unit: int) -> Plan:
+    count, index = problem.src.nbytes // unit, request.index_type()
+    items = items_per_thread(request, count, min(BYTES_IN_FLIGHT // unit, MOST_ITEMS))
+    variant = Variant("flip/gather.cu", "flip_gather", (c_bits(unit), index, items))
+    geometry = variant.pack(
+        "Reversal", index, count=count, pixel=reversal.pixel // unit, width=reversal.width
+    )
+    launch = Launch(variant, ceil_div(count, THREADS * items), THREADS, ("src", "dst", geometry))
+    return Plan("gather", f"pixels of {reversal.pixel} bytes move in units of {unit}", (launch,))
+
+
+def _shifted(problem: FlipProblem, request: Request, reversal: Reversal) -> Plan:
+    count = problem.src.nbytes
+    # The piece after the last row's end lies up to a row beyond src.
+    index = request.index_type(count + reversal.width * reversal.pixel)
+    vectors = ceil_div(request.operands["dst"].misalignment + count, VECTOR_BYTES)
+    items = items_per_thread(request, vectors, 2)
+    small_pixel = reversal.pixel if reversal.pixel < VECTOR_BYTES else 0
+    variant = Variant("flip/shifted.cu", "flip_shifted", (small_pixel, index, items))
+    geometry = variant.pack("Reversal", index, count=count, **reversal._asdict())
+    launch = Launch(variant, ceil_div(vectors, THREADS * items), THREADS, ("src", "dst", geometry))
+    reason = f"pixels of {reversal.pixel} bytes are put together into vectors in registers"
+    return Plan("shifted", reason, (launch,))
 
 
 def _naive(problem: FlipProblem, request: Request) -> Plan:

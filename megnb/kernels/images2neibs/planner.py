@@ -1,17 +1,46 @@
 """Choose a kernel for Images2Neibs."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from megnb.kernels.images2neibs.backward import staged
+from megnb.kernels.images2neibs.forward import sweep
 from megnb.kernels.images2neibs.geometry import index_type, pack_windows, planes_of, summed_type
 from megnb.kernels.plan import Launch, Plan, Request
 from megnb.kernels.source import Variant, c_bits
-from megnb.kernels.strided import THREADS, stride_loop_blocks
+from megnb.kernels.strided import THREADS, copy, stride_loop_blocks
 from megnb.problems.images2neibs import NeibsProblem
 
 
 def plan(problem: NeibsProblem, request: Request) -> Plan:
-    request.algo.require(["naive"])
-    return _naive(problem, request, "one thread for each result")
+    if problem.backward:
+        request.algo.require(["naive", "staged"], ["kib", "threads"])
+    else:
+        request.algo.require(["naive", "sweep"], ["items", "batch", "line"])
+    if request.algo.method == "naive":
+        return _naive(problem, request, "one thread for each result")
+    if request.algo.method == "auto" and _is_identity(problem):
+        return _copy(problem, request)
+    if not problem.src.size:
+        return _naive(problem, request, "the images are empty, so every window is padding")
+    if not problem.backward:
+        return sweep(problem, request)
+    return staged(problem, request) or _naive(
+        problem, request, "shared memory cannot hold the windows over one pixel"
+    )
+
+
+def _is_identity(problem: NeibsProblem) -> bool:
+    return all((axis.taps, axis.pad, axis.stride) == (1, 0, 1) for axis in problem.window)
+
+
+def _copy(problem: NeibsProblem, request: Request) -> Plan:
+    given, result = (
+        (name, replace(x, shape=(problem.src.size,), strides=(1,)))
+        for name, x in request.operands.items()
+    )
+    return Plan("copy", "each pixel is one window", (copy(request, *given, *result),))
 
 
 def _naive(problem: NeibsProblem, request: Request, reason: str) -> Plan:

@@ -1,26 +1,193 @@
 """Choose a kernel for LSQ."""
 
-from megnb.kernels.lsq.layout import SLOTS, operand_arguments, pass_of, walk_of
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from megnb.backends.arrays import VECTOR_BYTES
+from megnb.backends.card import WARP
+from megnb.kernels.lsq.layout import (
+    GRAD_S,
+    SCALE,
+    SLOTS,
+    names_of,
+    operand_arguments,
+    pass_of,
+    walk_of,
+)
 from megnb.kernels.lsq.summation import empty_sum, with_sum
-from megnb.kernels.plan import Launch, Plan, Request
+from megnb.kernels.plan import Launch, Plan, Request, ceil_div
 from megnb.kernels.source import Variant, c_type
-from megnb.kernels.strided import THREADS, Axis, max_rank, pack_walk, stride_loop_blocks
+from megnb.kernels.strided import (
+    THREADS,
+    Axis,
+    count_of,
+    items_per_thread,
+    max_rank,
+    merge_axes,
+    pack_walk,
+    power_of_two,
+    rows_per_period,
+    setting,
+    stride_loop_blocks,
+)
 from megnb.problems.lsq import LsqProblem
+
+LONG_RUN = 2048  # bytes; a whole warp streams such a run, and its loose ends cost little
+FEWEST_ROWS = 4  # that make it worth reading a vector's parameters into registers
+SMALLEST_TEAM = 4  # threads, which read two sectors together
+BATCH = 4  # vectors in flight for each thread
+RUN_ITEMS, SUMMED_RUN_ITEMS = 4, 16  # vectors for each thread; more leave fewer partial sums
+COLUMN_ITEMS, SUMMED_COLUMN_ITEMS = 16, 64  # rows for each thread, which share its parameters
 
 
 def plan(problem: LsqProblem, request: Request) -> Plan:
-    request.algo.require(["naive"])
+    request.algo.require(["naive", "runs", "columns"], ["items", "batch", "length"])
     if not problem.src.size:
         return empty_sum(request)
-    return _naive(problem, request, walk_of(problem, request), "one thread for each element")
+    layout, method = _Layout(problem, request), request.algo.method
+    axes = walk_of(problem, request)
+    if method == "naive":
+        return layout.naive(axes, "one thread for each element")
+    has_runs = layout.is_uniform(axes[0])
+    uniform = [i for i in range(1, len(axes)) if layout.is_uniform(axes[i])]
+    rows = max(uniform, key=lambda i: axes[i].size, default=None)
+    if method == "auto":
+        long_runs = has_runs and axes[0].size * problem.src.dtype.itemsize >= LONG_RUN
+        many_rows = rows is not None and axes[rows].size >= FEWEST_ROWS
+        if not (has_runs or many_rows):
+            return layout.naive(axes, "hardly any elements share their parameters")
+        method = "columns" if many_rows and not long_runs else "runs"
+    if method == "runs" and has_runs:
+        return layout.runs(axes[0], axes[1:])
+    if method == "columns" and rows is not None:
+        return layout.columns(axes[rows], axes[:rows] + axes[rows + 1 :])
+    where = "the innermost axis" if method == "runs" else "an outer axis"
+    raise ValueError(f"algo {method!r} needs parameters that stay the same along {where}")
 
 
-def _naive(problem: LsqProblem, request: Request, axes: list[Axis], reason: str) -> Plan:
-    index, rank = request.index_type(), max_rank(axes)
-    template = (c_type(problem.src.dtype), pass_of(problem), index, rank)
-    variant = Variant("lsq/naive.cu", "lsq_naive", template)
-    walk = pack_walk(variant, index, axes, rank, len(SLOTS))
-    arguments = (*operand_arguments(problem, request, variant), walk)
-    launch = Launch(variant, stride_loop_blocks(problem.src.size), THREADS, arguments)
-    naive = Plan("naive", reason, (launch,))
-    return with_sum(naive, request, axes) if problem.reduce else naive
+@dataclass(frozen=True)
+class _Layout:
+    problem: LsqProblem
+    request: Request
+
+    @property
+    def full_size(self) -> range:
+        """The slots of the operands that have src's shape."""
+        return range(3 if self.problem.reduce else 4 if self.problem.backward else 2)
+
+    @property
+    def vector_length(self) -> int:
+        return setting(self.request, "length", VECTOR_BYTES // self.problem.src.dtype.itemsize)
+
+    def is_uniform(self, axis: Axis) -> bool:
+        """Whether the parameters, and the sum that a term goes to, stay the same along `axis`."""
+        return not any(axis.strides[GRAD_S if self.problem.reduce else SCALE :])
+
+    def naive(self, axes: list[Axis], reason: str) -> Plan:
+        blocks = stride_loop_blocks(self.problem.src.size)
+        variant = self._variant("naive", axes)
+        return self._plan("naive", reason, variant, blocks, axes, partials=axes)
+
+    def runs(self, run: Axis, outer: list[Axis]) -> Plan:
+        length = self.vector_length
+        starts = [self._misalignments(), *map(self._data_strides, outer)]
+        in_step = all(len({x % length for x in offsets}) == 1 for offsets in starts)
+        if not (in_step and run.size >= length and set(self._data_strides(run)) == {1}):
+            length = 1
+        vectors = run.size // length
+        most = SUMMED_RUN_ITEMS if self.problem.reduce else RUN_ITEMS
+        items = items_per_thread(self.request, self.problem.src.size // length, most)
+        team = min(WARP, power_of_two(max(ceil_div(vectors, items), min(vectors, SMALLEST_TEAM))))
+        pieces = ceil_div(vectors, team * items)
+
+        variant = self._variant("runs", outer, length, setting(self.request, "batch", BATCH))
+        geometry = variant.pack(
+            "Runs",
+            self._index(),
+            length=run.size,
+            strides=list(run.strides[:SCALE]),
+            pieces=pieces,
+            team_shift=team.bit_length() - 1,
+            items=ceil_div(vectors, team * pieces),
+        )
+        blocks = ceil_div(count_of(outer) * pieces * team, THREADS)
+        reason = f"runs of {run.size} elements share their parameters, {length} to a vector"
+        partials = [Axis(pieces, run.strides), *outer]
+        return self._plan("runs", reason, variant, blocks, outer, geometry, partials=partials)
+
+    def columns(self, rows: Axis, columns: list[Axis]) -> Plan:
+        length, width = self.vector_length, count_of(columns)
+        most = SUMMED_COLUMN_ITEMS if self.problem.reduce else COLUMN_ITEMS
+        fold = rows_per_period(width * self.problem.src.dtype.itemsize, rows.size // most)
+        if len(self._data_axes([*columns, rows])) == 1 and fold <= rows.size:
+            folded, rows = rows.split(fold)
+            columns, width = merge_axes([*columns, folded]), width * fold
+        inner, *outer = self._data_axes(columns)
+        steps = [x for axis in (*outer, rows) for x in axis.strides[: len(self.full_size)]]
+        if (
+            set(inner.strides) != {1}
+            or math.gcd(length, inner.size, *steps, *self._misalignments()) < length
+        ):
+            length = 1
+
+        items = items_per_thread(self.request, self.problem.src.size // length, most)
+        groups = ceil_div(rows.size, items)
+
+        variant = self._variant("columns", columns, length, setting(self.request, "batch", BATCH))
+        count, ragged = divmod(self.problem.src.size, width)
+        geometry = variant.pack(
+            "Rows",
+            self._index(),
+            count=count,
+            ragged=ragged,
+            strides=list(rows.strides[:SCALE]),
+            vectors=width // length,
+            groups=groups,
+            items=ceil_div(rows.size, groups),
+        )
+        blocks = ceil_div(groups * width // length, THREADS)
+        reason = f"the parameters repeat every {width} elements, {length} to a vector"
+        partials = [*columns, Axis(groups, rows.strides)]
+        return self._plan("columns", reason, variant, blocks, columns, geometry, partials=partials)
+
+    def _data_strides(self, axis: Axis) -> tuple[int, ...]:
+        return axis.strides[: len(self.full_size)]
+
+    def _data_axes(self, axes: Sequence[Axis]) -> list[Axis]:
+        """The axes that are left if the parameters are no reason to keep any apart."""
+        return merge_axes([Axis(axis.size, self._data_strides(axis)) for axis in axes])
+
+    def _misalignments(self) -> list[int]:
+        names, size = names_of(self.problem), self.problem.src.dtype.itemsize
+        return [self.request.operands[str(names[i])].misalignment // size for i in self.full_size]
+
+    def _index(self) -> str:
+
+        return self.request.index_type()
+
+    def _variant(self, method: str, walk: Sequence[Axis], *tuning: int) -> Variant:
+        template = (
+            c_type(self.problem.src.dtype),
+            pass_of(self.problem),
+            self._index(),
+            max_rank(walk),
+        )
+        return Variant(f"lsq/{method}.cu", f"lsq_{method}", (*template, *tuning))
+
+    def _plan(
+        self,
+        method: str,
+        reason: str,
+        variant: Variant,
+        blocks: int,
+        walk: Sequence[Axis],
+        *geometry: bytes,
+        partials: Sequence[Axis],
+    ) -> Plan:
+        operands = operand_arguments(self.problem, self.request, variant)
+        packed = pack_walk(variant, self._index(), walk, max_rank(walk), len(SLOTS))
+        plan = Plan(
+            method, reason, (Launch(variant, blocks, THREADS, (*operands, packed, *geometry)),)
+        )
+        return with_sum(plan, self.request, partials) if self.problem.reduce else plan

@@ -6,7 +6,15 @@ from dataclasses import replace
 from megnb.kernels.lsq.layout import GRAD_S, PARTIALS
 from megnb.kernels.plan import NULL, Launch, Plan, Request, ceil_div
 from megnb.kernels.source import Variant, c_type
-from megnb.kernels.strided import Axis, axes_of, count_of, max_rank, merge_axes, pack_walk
+from megnb.kernels.strided import (
+    Axis,
+    axes_of,
+    count_of,
+    max_rank,
+    merge_axes,
+    pack_walk,
+    power_of_two,
+)
 from megnb.problems.base import Spec
 
 THREADS = 256  # sum.cu's kSumThreads
@@ -44,8 +52,8 @@ def _sum(
     """Return the launches, and the sizes of the workspace arrays between them."""
     count, length = count_of(results), count_of(terms)
     results_inside = bool(results) and results[0].strides[0] == 1
-    most_parts = THREADS // _power_of_two(min(count, SECTOR_RESULTS) if results_inside else 1)
-    parts = min(most_parts, _power_of_two(ceil_div(length, TERMS_PER_THREAD)))
+    most_parts = THREADS // power_of_two(min(count, SECTOR_RESULTS) if results_inside else 1)
+    parts = min(most_parts, power_of_two(ceil_div(length, TERMS_PER_THREAD)))
     slices = 1
     if length > parts * LONGEST_CHAIN:
         slices = min(ceil_div(length, parts * TERMS_PER_THREAD * 2), THREADS * LONGEST_CHAIN)
@@ -75,7 +83,3 @@ def _sum(
     walks = pack_walk(variant, index, results, rank, 2), pack_walk(variant, index, terms, rank, 1)
     grid = (ceil_div(count, THREADS // parts), slices, 1)
     return [Launch(variant, grid, THREADS, (source, target, *walks, layout)), *later], sizes
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()

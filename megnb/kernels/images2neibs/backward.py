@@ -1,0 +1,182 @@
+"""Plan staged.cu, the tuned kernel of Images2Neibs backward."""
+
+import bisect
+import math
+from typing import NamedTuple
+
+from megnb.backends.arrays import VECTOR_BYTES
+from megnb.backends.card import WARP
+from megnb.kernels.images2neibs.geometry import index_type, pack_windows, planes_of, summed_type
+from megnb.kernels.plan import Launch, Plan, Request, ceil_div, round_up
+from megnb.kernels.source import Variant
+from megnb.kernels.strided import setting
+from megnb.problems.images2neibs import NeibsProblem
+from megnb.problems.window import Axis
+
+THREADS = 256
+RESIDENT_BLOCKS = (
+    6,
+    4,
+    3,
+    2,
+)  # on a multiprocessor; more overlap better, but their tiles are smaller
+TOLERATED_STAGING = 1.25  # bytes staged for each byte of diff, which L2 supplies at little cost
+UNROLLED_TAPS = 4  # on one column of pixels
+SWIZZLED_WINDOW = 32  # windows of a multiple of these bytes crowd into few banks
+SWIZZLE_BYTES = 128
+TABLE_ENTRY_BYTES = 8
+RESERVED_BYTES = 1024  # of shared memory, which the driver takes for each block
+SEGMENT_BYTES = 64  # what starting another row of windows costs, in bytes read for nothing
+
+
+class Tile(NamedTuple):
+    planes: int
+    rows: int
+    cols: int
+    whole_rows: bool
+    pitch: int
+    staged_rows: int
+
+    @property
+    def table_offset(self) -> int:
+        return round_up(self.staged_rows * self.pitch + 2 * VECTOR_BYTES, SWIZZLE_BYTES)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.table_offset + self.planes * self.rows * TABLE_ENTRY_BYTES
+
+
+def staged(problem: NeibsProblem, request: Request) -> Plan | None:
+    """None if shared memory cannot hold the windows over one pixel."""
+    threads = setting(request, "threads", THREADS, 512)
+    tile = _choose_tile(problem, request, threads)
+    if tile is None:
+        return None
+    (rows, cols), size = problem.window, problem.src.dtype.itemsize
+    window_bytes = rows.taps * cols.taps * size
+    col_taps = _taps_on_pixel(cols)
+    # A tile's corner may lie a tile beyond the last window.
+    index = index_type(problem, request, problem.dst.size + rows.size * cols.positions)
+    template = (
+        summed_type(problem.src.dtype),
+        index,
+        col_taps if col_taps <= UNROLLED_TAPS else 0,
+        window_bytes % SWIZZLED_WINDOW == 0,
+    )
+    variant = Variant("images2neibs/staged.cu", "neibs_backward_staged", template)
+    counts = _tile_counts(problem, tile)
+    tiling = variant.pack(
+        "Tiling",
+        index,
+        diff_count=problem.dst.size,
+        row_tiles=counts[1],
+        col_tiles=counts[2],
+        rows=tile.rows,
+        cols=tile.cols,
+        planes=tile.planes,
+        pitch=tile.pitch,
+        row_step=_tap_step(rows, tile.pitch, cols.taps * size),
+        col_step=_tap_step(cols, window_bytes, size),
+        table_offset=tile.table_offset,
+        whole_rows=tile.whole_rows,
+    )
+    windows = pack_windows(variant, index, planes_of(problem), problem.window)
+    threads = round_up(tile.cols * min(threads // tile.cols, tile.planes * tile.rows), WARP)
+    arguments = ("diff", "grad", windows, tiling)
+    launch = Launch(variant, math.prod(counts), threads, arguments, tile.shared_bytes)
+    reason = f"each block stages the windows over {tile.planes}×{tile.rows}×{tile.cols} pixels"
+    return Plan("staged", reason, (launch,))
+
+
+def _choose_tile(problem: NeibsProblem, request: Request, threads: int) -> Tile | None:
+    """The tile that stages least, in the first budget where that is not much more than diff."""
+    card = request.card
+    budgets = [card.shared_per_multiprocessor // n - RESERVED_BYTES for n in RESIDENT_BLOCKS]
+    if kib := setting(request, "kib", 0, card.shared_per_block // 1024):
+        budgets = [kib * 1024]
+    best = None
+    for budget in budgets:
+        tiles = filter(None, (_tallest(problem, n, budget) for n in _widths(problem, threads)))
+        best = min(tiles, key=lambda tile: _staged_bytes(problem, tile), default=None)
+        if best and _staged_bytes(problem, best) <= TOLERATED_STAGING * problem.dst.nbytes:
+            break
+    return best if kib or not best else _spread(problem, best, card.multiprocessors)
+
+
+def _widths(problem: NeibsProblem, threads: int) -> list[int]:
+    """Widths that cut the image evenly, from a thread for each column down to one column."""
+    width = problem.window.cols.size
+    limits = {ceil_div(min(width, threads), parts) for parts in (1, 2, 3, 4, 6, 8, 16, 32, threads)}
+    return sorted({_even(width, limit) for limit in limits}, reverse=True)
+
+
+def _tallest(problem: NeibsProblem, cols: int, budget: int) -> Tile | None:
+    height, planes = problem.window.rows.size, planes_of(problem)
+    most = height * planes if cols == problem.window.cols.size else height
+    lines = bisect.bisect_right(
+        range(1, min(most, budget) + 1), budget, key=lambda n: _tile(problem, n, cols).shared_bytes
+    )
+    return (
+        _tile(problem, _even(height, lines) if lines < height else lines, cols) if lines else None
+    )
+
+
+def _spread(problem: NeibsProblem, tile: Tile, multiprocessors: int) -> Tile:
+    """Lower the tiles of a small problem until each multiprocessor has two."""
+    blocks = math.prod(_tile_counts(problem, tile))
+    lines = ceil_div(tile.planes * tile.rows * blocks, 2 * multiprocessors)
+    return tile if blocks >= 2 * multiprocessors else _tile(problem, lines, tile.cols)
+
+
+def _tile(problem: NeibsProblem, lines: int, width: int) -> Tile:
+    """A tile of `lines` image rows, or of as many whole planes as those hold."""
+    rows, cols = problem.window
+    window_bytes = rows.taps * cols.taps * problem.src.dtype.itemsize
+    planes, height = max(1, lines // rows.size), min(lines, rows.size)
+    pitch, whole_rows = cols.positions * window_bytes, width == cols.size
+    if not whole_rows:
+        # Rows are copied in whole chunks, which must not reach into each other.
+        least = _windows_over(cols, width) * window_bytes + 2 * VECTOR_BYTES
+        pitch = least + (pitch - least) % VECTOR_BYTES
+    staged_rows = (planes - 1) * rows.positions + _windows_over(rows, height)
+    return Tile(planes, height, width, whole_rows, pitch, staged_rows)
+
+
+def _tile_counts(problem: NeibsProblem, tile: Tile) -> list[int]:
+    return list(map(ceil_div, (planes_of(problem), *problem.window.image), tile))
+
+
+def _staged_bytes(problem: NeibsProblem, tile: Tile) -> float:
+    (rows, cols), (_, row_tiles, col_tiles) = problem.window, _tile_counts(problem, tile)
+    window_bytes = rows.taps * cols.taps * problem.src.dtype.itemsize
+    row_bytes = _restaged(cols, col_tiles) * window_bytes + (col_tiles - 1) * SEGMENT_BYTES
+    return planes_of(problem) * _restaged(rows, row_tiles) * row_bytes
+
+
+def _restaged(axis: Axis, tiles: int) -> float:
+    """Windows staged along an axis, where those on a cut between tiles count twice."""
+    return axis.positions + (tiles - 1) * (axis.span - 1) / axis.stride
+
+
+def _windows_over(axis: Axis, pixels: int) -> int:
+    return min(axis.positions, (pixels + axis.span - 2) // axis.stride + 1)
+
+
+def _taps_on_pixel(axis: Axis) -> int:
+    common = math.gcd(axis.stride, axis.dilate)
+    return min(
+        ceil_div(axis.taps, axis.stride // common), ceil_div(axis.positions, axis.dilate // common)
+    )
+
+
+def _tap_step(axis: Axis, window_bytes: int, tap_bytes: int) -> int:
+    """A later tap on the same pixel belongs to an earlier window."""
+    step = (axis.stride * tap_bytes - axis.dilate * window_bytes) // math.gcd(
+        axis.stride, axis.dilate
+    )
+    return step if _taps_on_pixel(axis) > 1 else 0
+
+
+def _even(size: int, most: int) -> int:
+    """The length of equal parts, of which there are as few as `most` allows."""
+    return ceil_div(size, ceil_div(size, most))

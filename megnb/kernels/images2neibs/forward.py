@@ -1,0 +1,57 @@
+"""Plan sweep.cu, the tuned kernel of Images2Neibs forward."""
+
+import math
+
+from megnb.backends.arrays import VECTOR_BYTES
+from megnb.kernels.images2neibs.geometry import index_type, pack_windows, planes_of
+from megnb.kernels.plan import Launch, Plan, Request, ceil_div
+from megnb.kernels.source import Variant, c_bits
+from megnb.kernels.strided import THREADS, items_per_thread, rows_per_period, setting, widest_unit
+from megnb.problems.images2neibs import NeibsProblem
+from megnb.problems.window import Axis, Window
+
+REPEATS = 8  # periods that share the cost of a thread's index arithmetic
+
+
+def sweep(problem: NeibsProblem, request: Request) -> Plan:
+    window, unit = _in_widest_units(problem, request)
+    planes, length = planes_of(problem), VECTOR_BYTES // unit
+    count = problem.dst.nbytes // unit
+    head = min(count, -request.operands["dst"].misalignment % VECTOR_BYTES // unit)
+    vectors = (count - head) // length
+
+    plane_bytes = problem.dst.nbytes // planes
+    period_planes = rows_per_period(plane_bytes, planes // REPEATS, setting(request, "line", 128))
+    period = max(1, min(period_planes * plane_bytes // VECTOR_BYTES, vectors))
+    periods = max(1, ceil_div(vectors, period))
+    groups = ceil_div(periods, items_per_thread(request, vectors, REPEATS))
+
+    index = index_type(problem, request)
+    batch = setting(request, "batch", 2)
+    variant = Variant("images2neibs/sweep.cu", "neibs_forward_sweep", (c_bits(unit), index, batch))
+    geometry = variant.pack(
+        "Sweep",
+        index,
+        count=count,
+        head=head,
+        vectors=vectors,
+        period=period,
+        src_period=min(period_planes, planes) * math.prod(window.image),
+        repeats=ceil_div(periods, groups),
+    )
+    arguments = ("src", "dst", pack_windows(variant, index, planes, window), geometry)
+    launch = Launch(variant, ceil_div(groups * period, THREADS), THREADS, arguments)
+    reason = f"each thread gathers {unit}-byte units for up to {ceil_div(periods, groups)} vectors"
+    return Plan("sweep", reason, (launch,))
+
+
+def _in_widest_units(problem: NeibsProblem, request: Request) -> tuple[Window, int]:
+    """Join neighbouring columns that always move together, as those of image patches do."""
+    (rows, cols), size = problem.window, problem.src.dtype.itemsize
+    if cols.dilate > 1:
+        return problem.window, size
+    lengths = cols.size, cols.taps, cols.pad, cols.stride
+    misalignments = (operand.misalignment for operand in request.operands.values())
+    unit = widest_unit(*misalignments, *(length * size for length in lengths))
+    width, taps, pad, stride = (length * size // unit for length in lengths)
+    return Window(rows, Axis(width, taps, pad, stride, 1)), unit

@@ -1,0 +1,52 @@
+// LSQ where the parameters change between neighbouring elements, but repeat from row to row: a
+// scale along the last axis, or for each channel of small maps. A thread keeps the parameters of
+// one vector of columns in registers, and sweeps down a group of rows.
+// With reduce=True it leaves a partial sum for each of its columns.
+#include "lsq/sweep.cuh"
+
+template <class Index>
+struct Rows {
+  Index count, ragged;     // whole rows, and the elements of one more
+  Index strides[4];        // between rows, of each full-size operand
+  Divisor<Index> vectors;  // in a row
+  Index groups;
+  int items;  // rows in a group
+};
+
+template <class T, Pass P, class Index, int MaxRank, int Length, int Batch>
+__global__ void __launch_bounds__(kLsqThreads)
+    lsq_columns(LSQ_OPERANDS(T, P), const __grid_constant__ Walk<Index, MaxRank, kSlots> columns,
+                const Rows<Index> g) {
+  const Arrays<T, P> arrays{src, out, diff, grad_s};
+  const Parameters parameters = LSQ_PARAMETERS;
+  Index group = Index(blockIdx.x) * kLsqThreads + threadIdx.x;
+  const Index column = g.vectors.peel(group) * Length;
+  if (group >= g.groups) return;
+  const auto element = [&](Index row, Index j) {
+    Place<Index> place = columns.locate(column + j);
+#pragma unroll
+    for (int slot = 0; slot < kScale; ++slot) place.of[slot] += row * g.strides[slot];
+    return place;
+  };
+
+  const Index first = group * g.items;
+  const Index left = g.count + (column + Length <= g.ragged) - first;
+  Sweeper<T, P, Length, false> sweeper;
+  sweeper.template run<Batch>(arrays, element(first, 0), g.strides, left < g.items ? left : g.items,
+                              [&](int j) { return parameters.at<Wide<T>, P>(element(0, j)); });
+  Wide<T>* sums = nullptr;
+  if constexpr (P == kReduce) {
+    sums = grad_s + group * columns.count + column;
+#pragma unroll
+    for (int j = 0; j < Length; ++j) sums[j] = sweeper.sums[j];
+  }
+
+  // The tensor may end within this thread's vector.
+  if (Length == 1 || group + 1 < g.groups || column + Length <= g.ragged) return;
+#pragma unroll 1
+  for (int j = 0; column + j < g.ragged; ++j) {
+    const Place<Index> place = element(g.count, j);
+    const Wide<T> term = arrays.quantize(parameters.at<Wide<T>, P>(place), place);
+    if constexpr (P == kReduce) sums[j] += term;
+  }
+}
