@@ -104,10 +104,14 @@ def write(run: Run, path: Path) -> None:
     path.write_text("{\n" + ",\n".join(members) + "\n}\n", encoding="utf-8")
 
 
-def read(path: PathLike) -> Run:
-    """Read a results.json, given the file or the report folder that holds it."""
+def locate(path: PathLike) -> Path:
+    """Return a results.json, given the file or the report folder that holds it."""
     path = Path(path).expanduser()
-    path = path / FILENAME if path.is_dir() else path
+    return path / FILENAME if path.is_dir() else path
+
+
+def read(path: PathLike) -> Run:
+    path = locate(path)
     try:
         document = json.loads(path.read_bytes())
     except OSError as error:
@@ -165,10 +169,8 @@ _SIGNIFICANT_DIGITS = 7  # a nanosecond in ten milliseconds
 
 def _files_at(path: Path) -> list[Path]:
     path = path.expanduser()
-    if not path.is_dir():
-        return [path]
-    if (path / FILENAME).exists():
-        return [path / FILENAME]
+    if not path.is_dir() or locate(path).exists():
+        return [locate(path)]
     if not (files := sorted(path.glob(f"[!.]*/{FILENAME}"))):
         raise ResultsError(f"{path} holds no {FILENAME}, and no folder that does")
     return files

@@ -1,0 +1,3 @@
+from megnb.cli import main
+
+main(prog_name="megnb")

@@ -1,0 +1,96 @@
+"""Jupyter kernels that run in the calling interpreter, and import this very copy of megnb."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import psutil
+import zmq
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from jupyter_core.utils import run_sync
+
+from megnb.report.environment import child_variables
+
+KERNEL_NAME = "python3"
+
+
+class OnlyThisInterpreter(KernelSpecManager):
+    """Sees no installed kernelspec, and so falls back on ipykernel under `sys.executable`."""
+
+    def _kernel_dirs_default(self) -> list[str]:
+        return []
+
+
+class Kernels:
+    """Starts kernels from any thread, and leaves none of their processes behind."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: set[psutil.Process] = set()
+        self._closed = False
+
+    @contextlib.contextmanager
+    def start(self, scratch: Path, cwd: Path, variables: Mapping[str, str]) -> Iterator["_Manager"]:
+        manager = _Manager(scratch)
+        with self._lock, manager.log_file.open("wb") as log:
+            if self._closed:
+                raise InterruptedError("the report was stopped")
+            run_sync(manager.start_kernel)(
+                extra_arguments=["--HistoryManager.enabled=False"],
+                cwd=cwd,
+                env=child_variables() | dict(variables),
+                stdout=log,
+                stderr=log,
+            )
+            process = psutil.Process(manager.provisioner.pid)  # type: ignore[union-attr]
+            self._running.add(process)
+        try:
+            yield manager
+        finally:
+            family = _family_of(process)
+            run_sync(manager.shutdown_kernel)(now=not manager.is_idle)
+            _kill(family)
+            with self._lock:
+                self._running.remove(process)
+
+    def close(self) -> None:
+        """Kill every kernel now, and refuse to start more."""
+        with self._lock:
+            self._closed = True
+            for process in self._running:
+                _kill(_family_of(process))
+
+
+class _Manager(AsyncKernelManager):
+    def __init__(self, scratch: Path) -> None:
+        super().__init__(
+            kernel_name=KERNEL_NAME,
+            kernel_spec_manager=OnlyThisInterpreter(),
+            connection_file=str(scratch / "connection.json"),
+        )
+        self.log_file = scratch / "log"
+        self.is_idle = False  # an idle kernel is given time to flush its files
+        # Kernels that start together can draw the same TCP port, but never the same file.
+        sockets = scratch / "socket"
+        if zmq.has("ipc") and len(os.fsencode(f"{sockets}-9")) < zmq.IPC_PATH_MAX_LEN:
+            self.transport, self.ip = "ipc", str(sockets)
+
+
+def _family_of(kernel: psutil.Process) -> list[psutil.Process]:
+    try:
+        return [kernel, *kernel.children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return [kernel]
+
+
+def _kill(family: list[psutil.Process]) -> None:
+    for process in family:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    if os.name == "posix":  # a kernel leads a process group, in which its orphans stay
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(family[0].pid, signal.SIGKILL)

@@ -1,0 +1,171 @@
+"""Turn what was asked for into notebooks and their parameters, or refuse it before any starts."""
+
+import ast
+import itertools
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import nbformat
+from IPython.core.inputtransformer2 import TransformerManager
+from nbformat import NotebookNode
+from papermill.iorw import load_notebook_node
+
+from megnb.operators import OPERATORS
+from megnb.problems.base import COPYABLE
+from megnb.report import shipped
+from megnb.suites import catalogue, workloads
+from megnb.suites.workloads.entries import FAMILIES, nearest
+
+PEERS = ("none", "eager", "compiled")
+
+_RESERVED = ("index", "compare")  # the report's own pages
+
+
+@dataclass(frozen=True)
+class Options:
+    """The notebooks' parameters. One that is empty leaves a notebook's own default."""
+
+    backend: str = ""
+    suite: str = ""
+    workloads: str = ""
+    dtypes: tuple[str, ...] = ()
+    peers: str = ""
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    source: Path
+    notebook: NotebookNode
+    parameters: dict[str, str | int]
+
+    @property
+    def cwd(self) -> Path | None:
+        """A user's notebook runs in its own folder, as it does in Jupyter."""
+        return None if self.source.parent == shipped.NOTEBOOKS else self.source.resolve().parent
+
+
+def plan(targets: Sequence[str], options: Options) -> list[Job]:
+    """A target is a family, an operator, or a notebook's name or path; by default, every family."""
+    operators, notebooks = _sort(targets)
+    with_families = bool(operators or not targets)
+    options = _validated(options, with_families)
+    jobs = []
+    for family in operators if targets else _default_families(options):
+        chosen = operators.get(family, [])
+        jobs.append(_family_job(family, [] if family in chosen else chosen, options))
+    for path in notebooks:
+        jobs.append(job_for(path, _unique(path.stem, [job.name for job in jobs]), options))
+    return jobs
+
+
+def job_for(path: Path, name: str, options: Options | None, operators: Sequence[str] = ()) -> Job:
+    """Pass the notebook those options that its `parameters` cell has."""
+    notebook = _read(path)
+    offered = {} if options is None else vars(options) | {"dtypes": ",".join(options.dtypes)}
+    offered = {key: value for key, value in offered.items() if value != ""}
+    offered |= {"operators": ",".join(operators)} if operators else {}
+    declared = _declared_parameters(notebook)
+    # The backend reaches every notebook through its environment, and the seed is always offered.
+    for key, value in offered.items():
+        if value and key not in (*declared, "backend"):
+            warnings.warn(
+                f"{path} has no parameter `{key}`, so it ignores that option", stacklevel=1
+            )
+    return Job(name, path, notebook, {key: offered[key] for key in offered if key in declared})
+
+
+def _sort(targets: Sequence[str]) -> tuple[dict[str, list[str]], list[Path]]:
+    """Return the names asked for in each family, and the other notebooks."""
+    operators: dict[str, list[str]] = {}
+    notebooks: dict[Path, Path] = {}
+    ours = shipped.notebooks()
+    for target in dict.fromkeys(targets):
+        path = Path(target).expanduser()
+        if target in FAMILIES or target in OPERATORS:
+            family = target if target in FAMILIES else OPERATORS[target].family
+            operators.setdefault(family, []).append(target)
+        elif target in ours or path.suffix.lower() == ".ipynb":
+            path = ours.get(target, path)
+            notebooks.setdefault(path.resolve(), path)
+        else:
+            names = list(dict.fromkeys([*FAMILIES, *OPERATORS, *ours]))
+            raise ValueError(
+                f"{target!r} is no family, operator or notebook{nearest(target, names)}, "
+                "or the path of an .ipynb file"
+            )
+    return operators, list(notebooks.values())
+
+
+def _validated(options: Options, with_families: bool) -> Options:
+    """A user's own operator may have suites and workloads with names of its own."""
+    if options.suite and with_families:
+        _require("--suite", options.suite, (*catalogue.SUITES, "full"))
+    if options.peers:
+        _require("--peers", options.peers, PEERS)
+    for dtype in options.dtypes:
+        _require("--dtype", dtype, [each.name for each in COPYABLE])
+    if options.workloads in ("", *workloads.NAMES):
+        return options
+    path = Path(options.workloads).expanduser()
+    if not (with_families or path.suffix or path.is_file()):
+        return options
+    workloads.load(options.workloads)
+    return replace(options, workloads=str(path.resolve()))
+
+
+def _default_families(options: Options) -> list[str]:
+    """Those that take the types asked for and, given a file of workloads, have one in it."""
+    families = list(FAMILIES)
+    if options.workloads not in ("", *workloads.NAMES):
+        named = {workload.family for workload in workloads.load(options.workloads)}
+        families = [family for family in families if family in named]
+    return [family for family in families if _types_for(family, options.dtypes)] or families
+
+
+def _family_job(family: str, operators: Sequence[str], options: Options) -> Job:
+    dtypes = _types_for(family, options.dtypes)
+    if options.dtypes and not dtypes:
+        taken = ", ".join(dtype.name for dtype in FAMILIES[family].dtypes)
+        raise ValueError(f"--dtype is {','.join(options.dtypes)}, but {family} takes {taken}")
+    path = shipped.NOTEBOOKS / f"{family}.ipynb"
+    return job_for(path, family, replace(options, dtypes=dtypes), operators)
+
+
+def _types_for(family: str, dtypes: Sequence[str]) -> tuple[str, ...]:
+    taken = [dtype.name for dtype in FAMILIES[family].dtypes]
+    return tuple(dtype for dtype in dtypes if dtype in taken)
+
+
+def _require(option: str, word: str, valid: Collection[str]) -> None:
+    if word not in valid:
+        raise ValueError(f"{option} is {word!r}{nearest(word, valid)}")
+
+
+def _unique(name: str, taken: Collection[str]) -> str:
+    used = {each.casefold() for each in (*taken, *_RESERVED)}
+    candidates = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(candidate for candidate in candidates if candidate.casefold() not in used)
+
+
+def _read(path: Path) -> NotebookNode:
+    try:
+        notebook = nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
+        return load_notebook_node(notebook)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, TypeError, AttributeError, nbformat.ValidationError) as error:
+        raise ValueError(f"{path} is not a notebook: {error}") from None
+
+
+def _declared_parameters(notebook: NotebookNode) -> set[str]:
+    """Papermill's own reading of the cell misses any line with a second `=`."""
+    source = next((c.source for c in notebook.cells if "parameters" in c.metadata.tags), "")
+    try:
+        nodes = ast.walk(ast.parse(TransformerManager().transform_cell(source)))
+    except SyntaxError:  # the run will name the cell
+        return set()
+    return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}

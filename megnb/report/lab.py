@@ -1,0 +1,33 @@
+"""Start JupyterLab on a folder of the notebooks."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from megnb.report import shipped
+from megnb.report.environment import child_variables
+from megnb.report.interpreter import OnlyThisInterpreter
+
+
+def copy_missing_notebooks(folder: Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    sources = shipped.notebooks().values()
+    missing = [source for source in sources if not os.path.lexists(folder / source.name)]
+    return [shutil.copyfile(source, folder / source.name) for source in missing]
+
+
+def start(folder: Path, arguments: Sequence[str]) -> NoReturn:
+    """Become JupyterLab. `arguments` are its own options."""
+    kernels = f"{OnlyThisInterpreter.__module__}.{OnlyThisInterpreter.__name__}"
+    command = [
+        *(sys.executable, "-P", "-m", "jupyterlab"),
+        f"--ServerApp.root_dir={folder.resolve()}",
+        f"--ServerApp.kernel_spec_manager_class={kernels}",
+        "--ServerApp.allow_root=True",  # GPU containers seldom have another user
+        "--LabApp.default_url=/lab/tree/tour.ipynb",
+        *arguments,
+    ]
+    os.execve(sys.executable, command, child_variables())

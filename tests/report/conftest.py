@@ -1,0 +1,97 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook
+
+from megnb.records import CeilingRecord, CheckRecord, TimingRecord
+from megnb.report import results
+from megnb.report.results import Environment, NotebookRun, Run
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+class Command:
+    """The command line as a user calls it, from a checkout that need not be installed."""
+
+    def __init__(self, package_root):
+        self.variables = os.environ | {
+            "PYTHONPATH": os.pathsep.join([str(package_root), *sys.path])
+        }
+
+    def start(self, *arguments, cwd, **variables):
+        return subprocess.Popen(
+            [sys.executable, "-m", "megnb", *map(str, arguments)],
+            cwd=cwd,
+            env=self.variables | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def run(self, *arguments, cwd, **variables):
+        process = self.start(*arguments, cwd=cwd, **variables)
+        output, _ = process.communicate(timeout=600)
+        return process.returncode, output
+
+
+class Make:
+    """Tiny notebooks and made-up runs."""
+
+    @staticmethod
+    def notebook(path, *sources, parameters=None):
+        cells = [new_code_cell(source) for source in sources]
+        if parameters:
+            cells.insert(0, new_code_cell(parameters, metadata={"tags": ["parameters"]}))
+        path.parent.mkdir(exist_ok=True)
+        nbformat.write(new_notebook(cells=cells), path)
+        return path
+
+    @staticmethod
+    def recording(status="passed"):
+        """A cell that records one check, without the cost of running one."""
+        return (
+            "from megnb.records import CheckRecord, journal\n"
+            f"journal([CheckRecord('op', 'mine', 'cpu', 'quick', 'a case', 'int8', {status!r})])"
+        )
+
+    @staticmethod
+    def check(case="a case", status="passed", **fields):
+        usual = {"operator": "flip", "impl": "megnb", "backend": "cuda", "suite": "quick"}
+        return CheckRecord(case=case, dtype="int32", status=status, **usual | fields)
+
+    @staticmethod
+    def timing(workload="small", time=None, impl="megnb", **fields):
+        usual = {"operator": "flip", "backend": "cuda", "status": "timed", "bytes": 10**6}
+        if time:
+            usual |= {"cold_us": time, "samples_us": [time * (1 + i / 1000) for i in range(-9, 10)]}
+        named = {"impl": impl, "workload": workload, "case": f"src of {workload}", "dtype": "int32"}
+        return TimingRecord(**usual | named | fields)
+
+    @staticmethod
+    def run(*records, name="flip", broken=None, backend="cuda", device="A card"):
+        ceilings, checks, timings = (
+            [record for record in records if isinstance(record, kind)]
+            for kind in (CeilingRecord, CheckRecord, TimingRecord)
+        )
+        notebook = NotebookRun(name, 1.0, broken, ceilings, checks, timings)
+        return Run(Environment(backend, device), [notebook])
+
+    @staticmethod
+    def saved(run, folder):
+        folder.mkdir(exist_ok=True)
+        results.write(run, folder / "results.json")
+        return folder
+
+
+@pytest.fixture(scope="session")
+def command():
+    return Command(CHECKOUT)
+
+
+@pytest.fixture(scope="session")
+def make():
+    return Make

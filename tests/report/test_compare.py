@@ -1,0 +1,84 @@
+import re
+
+import pytest
+from bs4 import BeautifulSoup
+from click.testing import CliRunner
+
+from megnb.cli import main
+from megnb.report.results import Breakage
+
+
+@pytest.fixture
+def compare(tmp_path, make):
+    def run(old, new, *options):
+        folders = [str(make.saved(r, tmp_path / name)) for name, r in (("old", old), ("new", new))]
+        return CliRunner().invoke(main, ["compare", *folders, *options], catch_exceptions=False)
+
+    return run
+
+
+def test_each_case_gets_a_verdict_and_a_slowdown_fails(compare, make, tmp_path):
+    old = make.run(*(make.timing(name, 100) for name in ("<b>up", "down", "level")))
+    new = make.run(make.timing("<b>up", 115), make.timing("down", 50), make.timing("level", 101))
+    result = compare(old, new)
+    assert result.exit_code == 1
+    page = BeautifulSoup((tmp_path / "new" / "compare.html").read_text(), "html.parser")
+    for text in (result.output, page.get_text(" ")):
+        assert re.search(r"<b>up, int32 +100\.0 +115\.0 +\+15\.0% +slower", text)
+        assert re.search(r"down.*-50\.0% +faster", text)
+        assert re.search(r"level.*same", text)
+    assert page.img["src"].startswith("data:image/png")
+    assert compare(old, new, "--threshold", "20").exit_code == 0
+
+
+def test_a_run_passes_against_itself_even_strictly(compare, make):
+    run = make.run(make.check(), make.timing(time=10))
+    assert compare(run, run, "--strict").exit_code == 0
+
+
+def test_a_newly_failing_check_is_listed_and_fails(compare, make):
+    result = compare(make.run(make.check("odd")), make.run(make.check("odd", "failed")))
+    assert result.exit_code == 1
+    assert re.search(r"Newly failing \(1\)\n.*odd", result.output)
+
+
+def test_a_newly_broken_notebook_fails(compare, make):
+    result = compare(make.run(make.check()), make.run(broken=Breakage("died", 1, "", "")))
+    assert result.exit_code == 1
+    assert "flip is newly broken" in result.output
+
+
+def test_cases_that_came_or_went_are_listed_and_lost_ones_fail_only_strictly(compare, make):
+    old, new = (make.run(make.timing(time=9), make.check(case)) for case in ("went", "came"))
+    result = compare(old, new)
+    assert re.search(r"Lost.*\n.*went\s+Added.*\n.*came", result.output)
+    assert (result.exit_code, compare(old, new, "--strict").exit_code) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("backends", "device", "reason"),
+    [
+        (("cuda", "cuda"), "Another card", "different devices"),
+        (("cpu", "cpu"), "A card", "emulated"),
+        (("cuda", "cpu"), "CPU emulation", "emulated"),
+    ],
+)
+def test_unlike_or_emulated_runs_get_no_verdict_on_speed(compare, make, backends, device, reason):
+    old = make.run(make.timing(time=10, backend=backends[0]), backend=backends[0])
+    new = make.run(make.timing(time=99, backend=backends[1]), backend=backends[1], device=device)
+    result = compare(old, new)
+    assert re.search(r"10\.0.*99\.0", result.output)
+    assert reason in result.output
+    assert not re.search("slower|%", result.output)
+    assert (result.exit_code, compare(old, new, "--strict").exit_code) == (0, 1)
+
+
+@pytest.mark.parametrize("threshold", ["-1", "nan", "much"])
+def test_a_bad_threshold_is_a_wrong_call(compare, make, threshold):
+    assert compare(make.run(), make.run(), "--threshold", threshold).exit_code == 2
+
+
+def test_a_missing_report_is_a_wrong_call(tmp_path):
+    result = CliRunner().invoke(main, ["compare", str(tmp_path), str(tmp_path)])
+    assert result.exit_code == 2
+    assert "cannot read" in result.output
