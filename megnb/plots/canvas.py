@@ -28,7 +28,7 @@ _NAME_LENGTH = 44
 class Plot(Figure):
     """A figure headed by the question that it answers. pyplot never hears of it."""
 
-    palette = (64, Image.Quantize.MAXCOVERAGE)  # keeps the few exact colours of a plot
+    colours = 64
 
     def __init__(self, question: str, detail: str, height: float) -> None:
         total = height + _HEADER
@@ -74,7 +74,7 @@ class Plot(Figure):
         canvas.draw()
         pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
         file = io.BytesIO()
-        pixels.quantize(*self.palette).save(file, "png")
+        pixels.quantize(self.colours, Image.Quantize.MAXCOVERAGE).save(file, "png")
         return "image/png", file.getvalue()
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:

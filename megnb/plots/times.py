@@ -89,7 +89,7 @@ def _rows(records: list[TimingRecord]) -> Rows:
     ambiguous = {key for key, own in named.items() if len({r.case for r in own}) > 1}
 
     def label(record: TimingRecord) -> str:
-        if not record.workload or (record.workload, record.dtype) in ambiguous:
+        if record.workload in ("", record.case) or (record.workload, record.dtype) in ambiguous:
             return record.case
         return f"{record.workload}, {record.dtype}"
 

@@ -1,0 +1,90 @@
+"""One run of a family's notebook: what its parameters chose, and the GPU that it can speak of."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from IPython import get_ipython
+from IPython.display import Markdown
+
+import megnb
+from megnb import backends
+from megnb.lessons import layers, parameters
+from megnb.lessons.gpu_times import GpuTimes
+from megnb.operators import OPERATORS
+from megnb.problems.base import COPYABLE
+from megnb.records import TimingRecord
+from megnb.report import results
+from megnb.suites import catalogue
+from megnb.suites import workloads as workload_sets
+from megnb.timing import ceilings, roles
+
+
+class Lesson:
+    """Each parameter is checked here, before any kernel runs. "" chooses the default."""
+
+    def __init__(
+        self,
+        family: str,
+        operators: Any = "",
+        suite: Any = "",
+        backend: Any = "",
+        dtypes: Any = "",
+        workloads: Any = "",
+        peers: Any = "",
+        seed: Any = 0,
+    ) -> None:
+        if shell := get_ipython():
+            parameters.refuse_unknown(shell.history_manager.input_hist_parsed)
+        members = [name for name, op in OPERATORS.items() if op.family == family]
+        names = parameters.words("operators", operators, members) or members
+        self.family = family
+        self.operators = [OPERATORS[name] for name in names]
+        self.suite = parameters.word("suite", suite, (*catalogue.SUITES, "full")) or "quick"
+        self.backend = parameters.word("backend", backend, backends.NAMES)
+        self.dtypes = parameters.words("dtypes", dtypes, [dtype.name for dtype in COPYABLE]) or None
+        self.workloads = str(workloads) or None
+        self.peers = parameters.word("peers", peers, ("none", *roles.PEERS))
+        self.seed = parameters.natural("seed", seed)
+        if self.workloads:
+            workload_sets.load(self.workloads)
+        self._device = backends.get(self.backend)
+        self._on_gpu = self._device.name == "cuda"
+
+    def _repr_markdown_(self) -> str:
+        names = ", ".join(f"`{op.name}`" for op in self.operators)
+        card = self._device.card.name
+        place = card if self._on_gpu else f"the CPU, which stands in for the {card}"
+        return f"Checking {names} over the `{self.suite}` suite, with seed {self.seed}, on {place}."
+
+    def __repr__(self) -> str:
+        return self._repr_markdown_().replace("`", "")
+
+    def floors(self) -> Markdown:
+        """Count the work of the family's example layer, and the least time for it on a GPU."""
+        return layers.floors(self.operators[0], self._gpu)
+
+    def time_sweep(self) -> list[TimingRecord]:
+        """Time the example layer at each batch size, beside a GPU's default workloads only."""
+        if not self._on_gpu or self.workloads not in (None, "models"):
+            return []
+        # torch.compile would take seconds for each point.
+        peers = roles.EAGER if self.peers == roles.COMPILED else self.peers
+        runs = (
+            megnb.Benchmarker(op, backend=self.backend, peers=peers, seed=self.seed).run(
+                layers.sweep(op), dtypes=self.dtypes
+            )
+            for op in self.operators
+        )
+        return [record for run in runs for record in run.records]
+
+    def gpu_times(self, records: Iterable[TimingRecord]) -> GpuTimes:
+        """`records` if they are a GPU's, and otherwise the recorded run's."""
+        return replace(self._gpu, records=list(records)) if self._on_gpu else self._gpu
+
+    @functools.cached_property
+    def _gpu(self) -> GpuTimes:
+        if self._on_gpu:
+            return GpuTimes(self._device.card.name, ceilings.measure(self._device))
+        return GpuTimes.of_recording(results.recorded(), [op.name for op in self.operators])
