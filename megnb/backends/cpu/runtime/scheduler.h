@@ -130,6 +130,7 @@ __attribute__((noinline)) static int search_threads(bool keep_warp) {
 }
 
 static INLINE int next_thread(bool keep_warp = true) {
+  shared_memory.check_overwrites();
   const unsigned later = warps[thread_id / kWarpSize].ready >> thread_id % kWarpSize >> 1;
   return later ? thread_id + 1 + __builtin_ctz(later) : search_threads(keep_warp);
 }

@@ -24,6 +24,7 @@ class SharedMemory {
   bool begin_launch() {
     uintptr_t stop = 0;
     base_ = UINTPTR_MAX;
+    overwrite_count_ = 0;
     for (const Region& region : launch) {
       if (!region.shared) continue;
       if (region.start < base_) base_ = region.start;
@@ -101,13 +102,16 @@ class SharedMemory {
 
   __attribute__((noinline)) void access(Access kind, uintptr_t address, size_t bytes) {
     const Stamp me = now_ | thread_id;
+    check_overwrites();
     for (size_t at = address - base_, stop = at + bytes; at < stop; ++at) {
       const Stamp writer = writers_[at];
       const bool reads = kind == kRead || kind == kAtomicUpdate;
       if (writer < block_start_) {
         if (reads) refuse_uninitialised(address, bytes, at);
       } else if (!precedes(writer) && !(kind == kAtomicUpdate && writer & kAtomic)) {
-        refuse_race(kind, address, bytes, writer, "wrote");
+        const bool plain = kind == kWrite && writer < kInFlight && !(writer & kAtomic);
+        if (!plain || bytes > kMaxOverwrite) refuse_race(kind, address, bytes, writer, "wrote");
+        overwrites_[overwrite_count_++] = {address, bytes, at, writer, byte(at)};
       }
       if (kind == kRead) {
         (precedes(readers_[at]) ? readers_ : rivals_)[at] = me;
@@ -123,12 +127,32 @@ class SharedMemory {
     }
   }
 
+  // Threads may race to store the same value, as in `found = true`. A hook runs before its store,
+  // so the values are compared later, but before another thread runs.
+  INLINE void check_overwrites() {
+    while (overwrite_count_) {
+      const Overwrite& suspect = overwrites_[--overwrite_count_];
+      if (byte(suspect.at) == suspect.old) continue;
+      refuse_race(kWrite, suspect.address, suspect.bytes, suspect.writer, "wrote");
+    }
+  }
+
   INLINE void land_copy(uintptr_t address, int bytes) {
     const Stamp me = now_ | thread_id;
     for (int i = 0; i < bytes; i += 4) store<4>(writers_ + (address - base_) + i, Stamps<4>{} + me);
   }
 
  private:
+  static constexpr size_t kMaxOverwrite = 16;
+  struct Overwrite {
+    uintptr_t address;
+    size_t bytes, at;
+    Stamp writer;
+    char old;
+  };
+
+  char byte(size_t at) const { return *reinterpret_cast<const char*>(base_ + at); }
+
 #ifdef __AVX2__
   static constexpr int kVectorStamps = 8;
 #else
@@ -248,6 +272,8 @@ class SharedMemory {
 
   uintptr_t base_;
   size_t span_, widest_span_;
+  int overwrite_count_;
+  Overwrite overwrites_[kMaxOverwrite];
   Stamp now_, barrier_, block_start_;
   Stamp warp_synced_[kMaxThreads / kWarpSize];
   uint32_t limits_[kMaxSpan / kSpacing];  // where the array in each stretch ends

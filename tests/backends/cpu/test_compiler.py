@@ -1,0 +1,105 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import megnb
+from megnb import backends
+from megnb.backends.base import BackendError, CompileError, Double, Pointer, Program
+from megnb.backends.card import LaunchError
+from megnb.backends.cpu import compiler, rewrite
+
+ONE = (1, 1, 1)
+TEMPLATE = Program(
+    """#include "sizes/tile.cuh"
+    namespace lab {
+    template <class T, int Threads>
+    __global__ void __launch_bounds__(2 * Threads, 1)  // with a comment; and more
+    reverse(T* data, double add) {
+      static __shared__ alignas(16) T fixed[kTile];
+      extern __shared__ T flexible[];
+      const int t = threadIdx.x;
+      flexible[t] = fixed[t] = data[t];
+      __syncthreads();
+      data[t] = fixed[blockDim.x - 1 - t] + flexible[0] * 0 + add;
+    }
+    __global__ void other() { __shared__ char unrelated[40000]; unrelated[0] = 1; }
+    }""",
+    "lab::reverse<float, 16>",
+    headers=(("sizes/tile.cuh", "constexpr int kTile = TILE;"),),
+    defines=(("TILE", "1024"),),
+)
+DATA, ADD = Pointer(0, "data", 0, 128, True), Double(1)
+
+
+def bind(threads=32, shared_bytes=128, arguments=(DATA, ADD), card="cpu"):
+    return backends.get(card).bind(TEMPLATE, ONE, (threads, 1, 1), shared_bytes, arguments)
+
+
+def test_python_threads_may_share_a_launcher():
+    launch = bind()
+
+    def work(add):
+        data = np.arange(32, dtype=np.float32)
+        for _ in range(101):
+            launch([data.ctypes.data, add], 0)
+        return data
+
+    with ThreadPoolExecutor(4) as pool:
+        for add, data in enumerate(pool.map(work, range(8))):
+            np.testing.assert_array_equal(data, np.arange(32)[::-1] + 101 * add)
+
+
+def test_static_and_dynamic_shared_memory_together_are_held_to_the_cards_limit():
+    bind(shared_bytes=60 * 1024, card="cpu:t4")
+    with pytest.raises(LaunchError, match="needs 65537 bytes"):
+        bind(shared_bytes=60 * 1024 + 1, card="cpu:t4")
+
+
+def test_launch_bounds_are_enforced():
+    with pytest.raises(LaunchError, match=r"launch bounds .* allow 32"):
+        bind(threads=33)
+
+
+@pytest.mark.parametrize("arguments", [(DATA,), (DATA, bytes(4)), (DATA, DATA), (ADD, ADD)])
+def test_arguments_that_do_not_match_the_kernel_are_refused(arguments):
+    with pytest.raises(TypeError, match="lab::reverse"):
+        bind(arguments=arguments)
+
+
+@pytest.mark.parametrize(
+    ("source", "named"),
+    [
+        ('__global__ void k() { asm volatile("trap;"); }', "inline PTX"),
+        ("#include <cooperative_groups.h>\n__global__ void k() {}", "cooperative_groups.h"),
+        ("__global__ void k() { clock64(); }", "clock64"),
+        ('extern "C" __device__ void far(); __global__ void k() { far(); }', "far"),
+    ],
+)
+def test_what_is_unsupported_is_a_compile_error_that_names_it(source, named):
+    with backends.use("cpu"), pytest.raises(CompileError, match=named):
+        megnb.Kernel(source, "k")(1, 1, ())
+
+
+def test_rewriting_moves_no_line_and_spares_comments_and_strings():
+    untouched = '// return;\nputs("extern __shared__ int a[]; return;"); /* return; */\n'
+    assert rewrite.for_host(untouched) == untouched
+    spread = "extern\n__shared__ int\na[];\n__launch_bounds__(1,\n2) k() {\nreturn\n;\nlast"
+    assert rewrite.for_host(spread).splitlines()[7] == "last"
+
+
+def test_a_missing_compiler_gets_the_fix():
+    call = "import megnb, numpy; megnb.flip(numpy.ones((1, 2, 2, 1), 'f'), vertical=True)"
+    environment = os.environ | {"MEGNB_BACKEND": "cpu", "MEGNB_CXX": "/no/such/compiler"}
+    done = subprocess.run([sys.executable, "-c", call], env=environment, capture_output=True)
+    assert b"BackendError" in done.stderr
+    assert b"extra `compiler`" in done.stderr
+
+
+def test_other_systems_are_told_what_is_needed(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(BackendError, match="needs Linux or WSL2"):
+        compiler.find.__wrapped__()

@@ -1,0 +1,235 @@
+"""Each kind of fault is named, and its nearest correct neighbour raises nothing."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import megnb
+from megnb import backends
+
+N = 64
+
+
+@pytest.fixture(autouse=True)
+def on_the_host(monkeypatch):
+    monkeypatch.setenv("MEGNB_LOOP_SECONDS", "0.3")
+    with backends.use("cpu"):
+        yield
+
+
+def launch(body, *, blocks=1, threads=N, shared_mem=0, n=N, x=None):
+    source = f"""__global__ void probe(const float* x, float* y, int n) {{
+        const int t = threadIdx.x;
+        {body}
+    }}"""
+    x = np.arange(N, dtype=np.float32) if x is None else x
+    y = np.zeros(N, np.float32)
+    megnb.Kernel(source, "probe")(blocks, threads, (x, y, n), shared_mem=shared_mem)
+    return y
+
+
+TILE = "__shared__ float tile[64];"
+FILLED = TILE + "tile[t] = x[t]; __syncthreads();"
+COPY = TILE + "megnb_host::copy_async(tile + t, x + t, 4, 4); megnb_host::commit_copies();"
+
+# name: (cause, what the message says, the kernel's body)
+FAULTS = {
+    "read past the end": (
+        "out-of-bounds",
+        r"thread \(63, 0, 0\): it reads 4 bytes at offset 256 of `x`, which has 256 bytes",
+        "y[t] = x[t + 1];",
+    ),
+    "write before the start": ("out-of-bounds", "writes .* offset -4 of `y`", "y[t - 1] = 1;"),
+    "vector across the end": (
+        "out-of-bounds",
+        "offset 256 of `y`",
+        "((float4*)y)[t] = ((const float4*)x)[0];",
+    ),
+    "memcpy past the end": ("out-of-bounds", "reads 260 bytes", "memcpy(y, x, 4 * n + 4);"),
+    "atomic past the end": ("out-of-bounds", "offset 256 of `y`", "atomicAdd(y + n, 1);"),
+    "null pointer": ("out-of-bounds", "address 0x0", "y[t] = *(float*)size_t(n - 64);"),
+    "shared array into its neighbour": (
+        "out-of-bounds",
+        "offset 256 of shared `tile`",
+        "__shared__ float before[64], tile[64], after[64];before[t] = after[t] = tile[t + 1] = 0;",
+    ),
+    "before a shared array": ("out-of-bounds", "-4 of shared `tile`", FILLED + "y[t] = tile[t-1];"),
+    "dynamic shared memory not asked for": (
+        "out-of-bounds",
+        "dynamic shared memory .* which has 0 bytes",
+        "extern __shared__ float tile[]; tile[t] = 1;",
+    ),
+    "write to an input": ("read-only", "`x`, which is read-only", "((float*)x)[t] = 0;"),
+    "uninitialised shared memory": (
+        "uninitialised-shared",
+        "byte 252",
+        TILE + "if (t < 63) tile[t] = 1; __syncthreads(); y[t] = tile[t];",
+    ),
+    "shared memory never written": ("uninitialised-shared", "`tile`", TILE + "y[t] = tile[t];"),
+    "shared memory of the last block": (
+        "uninitialised-shared",
+        r"block \(1, 0, 0\)",
+        TILE + "if (blockIdx.x == 0) tile[t] = 1; __syncthreads(); y[t] = tile[t];",
+    ),
+    "atomic on uninitialised memory": (
+        "uninitialised-shared",
+        "`tile`",
+        TILE + "atomicAdd(tile, 1);",
+    ),
+    "read after write": (
+        "shared-race",
+        r"it reads .* which thread \(\d+, 0, 0\) wrote with no __syncthreads",
+        TILE + "tile[t] = x[t]; __syncwarp(); y[t] = tile[t % 32];",
+    ),
+    "write after read": (
+        "shared-race",
+        " read with no",
+        FILLED + "y[t] = tile[63]; if (t == 63) tile[t] = 0;",
+    ),
+    "write after own and another's read": (
+        "shared-race",
+        " read with no __syncwarp",
+        FILLED + "float v = __shfl_sync(~0u, tile[t & 32], 0); if (t == 0) tile[0] = v + 1;",
+    ),
+    "different values to one place": ("shared-race", "wrote", TILE + "tile[0] = t;"),
+    "within a warp": ("shared-race", "__syncwarp", TILE + "tile[t] = x[t]; y[t] = tile[t & 32];"),
+    "lane left out of __syncwarp": (
+        "shared-race",
+        r"thread \(0, 0, 0\) wrote with no __syncwarp",
+        TILE + "tile[t] = x[t]; __syncwarp(t & 16 ? 0xffff0000 : 0xffff); y[t] = tile[t & 32];",
+    ),
+    "read among atomics": ("shared-race", "`tile`", FILLED + "atomicAdd(tile, 1); y[t] = tile[0];"),
+    "copy not waited for": (
+        "shared-race",
+        "asynchronous",
+        COPY + "__syncthreads(); y[t] = tile[t];",
+    ),
+    "wait that leaves the copy pending": (
+        "shared-race",
+        "asynchronous",
+        COPY + "megnb_host::wait_copies(1); y[t] = tile[t];",
+    ),
+    "barrier in a branch": (
+        "barrier-divergence",
+        r"probe.cu:3, but thread \(16, 0, 0\) went past",
+        "if (t < 16) __syncthreads(); y[t] = 1;",
+    ),
+    "two barriers": (
+        "barrier-divergence",
+        "probe.cu:3, but .* probe.cu:4",
+        "if (t < 32) __syncthreads();\n else __syncthreads();",
+    ),
+    "shuffle in a branch": (
+        "warp-divergence",
+        "mask 0xffffffff",
+        "if (t < 16) y[t] = __shfl_sync(~0u, x[t], 0);",
+    ),
+    "shuffle against a barrier": (
+        "warp-divergence",
+        "waits in __syncthreads",
+        "if (t < 16) y[t] = __shfl_sync(~0u, x[t], 0); __syncthreads();",
+    ),
+    "mask without its lane": ("warp-divergence", "own lane", "y[t] = __ballot_sync(1, t);"),
+    "misaligned float4": (
+        "misaligned",
+        "probe.cu:3 needs a multiple of 16 bytes, but offset 8 of `x`",
+        "float4 v = *(const float4*)(x + 2); y[t] = v.x + v.w;",
+    ),
+    "misaligned shared float2": (
+        "misaligned",
+        "offset 4 of shared `tile`",
+        TILE + "*(float2*)(tile + 1) = make_float2(1, 2);",
+    ),
+    "misaligned copy": ("misaligned", "copy", TILE + "megnb_host::copy_async(tile, x + 1, 8, 8);"),
+    "loop without memory": ("endless-loop", "0.3 s", "for (unsigned i = 0; i != n + 1; i += 2) {}"),
+    "loop over memory": ("endless-loop", "0.3 s", "for (int i = 0; n; ++i) y[i & 63] += 1;"),
+    "loop with a barrier": ("endless-loop", "0.3 s", "while (n) __syncthreads();"),
+    "division by zero": ("division", r"\(5, 0, 0\).* probe.cu:3", "y[t] = n % (t - 5);"),
+    "stack overflow": (
+        "stack-overflow",
+        "512 KiB",
+        "volatile float big[1 << 18]; big[t] = 1; y[t] = big[n];",
+    ),
+    "trap": ("trap", r"\(7, 0, 0\)", "if (t == 7) __trap();"),
+    "assert": ("assert", "`t < 9` is false", "assert(t < 9);"),
+}
+
+
+@pytest.mark.parametrize(("cause", "message", "body"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_is_named_and_the_next_launch_works(cause, message, body):
+    with pytest.raises(megnb.KernelFault, match=message) as raised:
+        launch(body, blocks=2)
+    assert raised.value.cause == cause
+    assert " in probe, block (" in str(raised.value)
+    reverse = COPY + "megnb_host::wait_copies(0); __syncthreads(); y[t] = tile[63 - t];"
+    np.testing.assert_array_equal(launch(reverse), np.arange(N)[::-1])
+
+
+T = np.arange(N)
+SOUND = {
+    "return before a barrier": (
+        TILE + "if (t >= 40) return; tile[t] = t; __syncthreads(); y[t] = tile[39 - t];",
+        np.where(T < 40, 39 - T, 0),
+    ),
+    "return before a shuffle": (
+        "if (t % 32 > 9) return; y[t] = __shfl_sync(~0u, t, 1);",
+        np.where(T % 32 > 9, 0, T // 32 * 32 + 1),
+    ),
+    "__syncwarp of half a warp": (
+        TILE + "tile[t] = t; __syncwarp(t & 16 ? 0xffff0000 : 0xffff); y[t] = tile[t ^ 1];",
+        T ^ 1,
+    ),
+    "neighbouring bytes": (
+        "__shared__ char b[64]; b[t] = t; __syncthreads(); y[t] = b[t ^ 1];",
+        T ^ 1,
+    ),
+    "one value from all threads": (TILE + "tile[0] = n; __syncthreads(); y[t] = tile[0];", N),
+    "read only where it was written": (
+        "__shared__ float s; if (t == 0) s = 1;"
+        "for (int i = 0; i < n; ++i) if (t + i == 0) y[i] = s;",
+        T == 0,
+    ),
+    "waiting for a later thread": (
+        "volatile float* flag = y; if (t == 63) flag[1] = 5; if (t == 0) while (!flag[1]) {}",
+        (T == 1) * 5,
+    ),
+    "more barriers than the clock has bits": (
+        TILE + "if (t > 1) return; tile[t] = 0; tile[t + 2] = 1;"
+        "for (int i = 0; i < 600000; ++i) {"
+        "  __syncthreads(); float v = tile[t ^ 1] + tile[3 - t]; __syncthreads(); tile[t] = v; }"
+        "y[t] = tile[t];",
+        (T < 2) * 600000,
+    ),
+}
+
+
+@pytest.mark.parametrize(("body", "expected"), SOUND.values(), ids=SOUND)
+def test_correct_code_raises_no_alarm(body, expected, monkeypatch):
+    monkeypatch.delenv("MEGNB_LOOP_SECONDS")
+    np.testing.assert_array_equal(launch(body), expected)
+
+
+def test_a_slow_thread_that_reaches_new_memory_is_no_endless_loop():
+    body = """for (int i = 0; i < n; ++i) {
+        float v = x[i];
+        for (int j = 0; j < 20000; ++j) v = sqrtf(v * v);
+        y[0] += v;
+    }"""
+    assert launch(body, threads=1, n=8000, x=np.ones(8000, np.float32))[0] == 8000
+
+
+def test_ctrl_c_stops_a_long_launch(monkeypatch):
+    monkeypatch.setenv("MEGNB_LOOP_SECONDS", "60")
+    body = "while (n) __syncthreads();"
+    launch(body, n=0)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            launch(body)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert not launch(body, n=0).any()
