@@ -24,7 +24,7 @@ _INSTALL_HINT = (
     '(in a checkout: pip install ".[compiler]")'
 )
 
-_FLAGS = ("-std=c++17", "-O2", "-g0", "-fPIC", "-fvisibility=hidden", "-w", "-fno-exceptions")
+_FLAGS = ("-std=c++17", "-O3", "-g0", "-fPIC", "-fvisibility=hidden", "-w", "-fno-exceptions")
 _FLAGS_OF_KERNELS = (
     # What a GPU does where C++ leaves it open. Only fmaf() fuses, so results are the same anywhere.
     "-fwrapv -fsigned-char -fno-strict-aliasing -fno-finite-loops -ffp-contract=off "

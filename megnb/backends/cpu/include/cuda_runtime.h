@@ -24,7 +24,7 @@
 
 // For a function whose own loads and stores are not checked.
 #define MEGNB_UNWATCHED \
-  __attribute__((noinline, no_sanitize("thread", "alignment", "integer-divide-by-zero")))
+  __attribute__((no_sanitize("thread", "alignment", "integer-divide-by-zero")))
 
 #define MEGNB_HERE megnb_host::Place place = megnb_host::Place::here()
 #define assert(...) \
@@ -84,7 +84,8 @@ __forceinline__ constexpr void leave() {
 }
 
 template <size_t... Indices, class... Parameters>
-__forceinline__ void call(void (*kernel)(Parameters...), const void* const* arguments) {
+MEGNB_UNWATCHED __forceinline__ void call(void (*kernel)(Parameters...),
+                                          const void* const* arguments) {
   if constexpr (sizeof...(Indices) < sizeof...(Parameters)) {
     call<Indices..., sizeof...(Indices)>(kernel, arguments);
   } else {

@@ -80,8 +80,9 @@ __attribute__((noinline)) static void check_global(uintptr_t address, size_t byt
     }
     return;
   }
-  if (!writes && address - uintptr_t(gathered) < sizeof gathered) return;
-  refuse_access(address, bytes, writes);
+  if (writes || address - uintptr_t(gathered) >= sizeof gathered)
+    refuse_access(address, bytes, writes);
+  if (hit) *hit = {uintptr_t(gathered), sizeof gathered};
 }
 
 template <Access Kind, int Bytes>
