@@ -13,8 +13,7 @@ THREADS = 256
 MAX_BLOCKS = 2**20  # a grid-stride loop does the rest
 LINE_BYTES = 128
 SHORTEST_PERIOD = 2048  # bytes; shorter ones would scatter a warp's accesses
-# Compiled for few axes, and for more than any memory holds when each has two elements.
-_RANKS = (4, 44)
+FEW_AXES, MANY_AXES = 4, 44  # in a walk; no memory holds more axes of two elements each
 
 
 class Axis(NamedTuple):
@@ -51,7 +50,7 @@ def count_of(axes: Sequence[Axis]) -> int:
 
 def max_rank(*walks: Sequence[Axis]) -> int:
     """The `MaxRank` of a kernel that takes these walks."""
-    return next(rank for rank in _RANKS if rank >= max(map(len, walks)))
+    return FEW_AXES if max(map(len, walks)) <= FEW_AXES else MANY_AXES
 
 
 def pack_walk(

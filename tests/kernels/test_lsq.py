@@ -101,7 +101,9 @@ def test_ties_round_away_from_zero(algo):
     assert fetch(dst).tolist() == [1, 3, -3, 0, 0, 2, 8388609, -1]
 
 
-@pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32, pytest.param(BFLOAT16, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "dtype", [FLOAT16, FLOAT32, pytest.param(BFLOAT16, marks=pytest.mark.slow)]
+)
 def test_values_and_scales_of_any_size_give_what_ieee_gives(dtype):
     edges = [0.0, -0.0, np.inf, np.nan, 1e-45, 2.0**-40, 2.0**-41, 2.0**40, 2.0**41, 3e38]
     scale = np.concatenate([np.float32(edges), random_bits((118,), FLOAT32)])[:, None]

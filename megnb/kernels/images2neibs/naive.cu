@@ -14,8 +14,8 @@ __global__ void neibs_forward_naive(const T* src, T* dst, Index count, Windows<I
 template <class T, class Index>
 __global__ void neibs_backward_naive(const T* diff, T* grad, Index count, Windows<Index> g) {
   for_each_index(count, [&](Index i) {
-    Index plane = i;
-    const Index iw = g.cols.size.peel(plane), ih = g.rows.size.peel(plane);
+    const Index iw = i % g.cols.size, line = i / g.cols.size;
+    const Index ih = line % g.rows.size, plane = line / g.rows.size;
     Wide<T> sum = 0;
     for (Index wh = 0; wh < g.rows.taps.value; ++wh) {
       const Index oh = g.rows.position(ih, wh);

@@ -96,8 +96,8 @@ __global__ void __launch_bounds__(512)
   Taps* const row_table = reinterpret_cast<Taps*>(shared + g.table_offset);
 
   Index tile = blockIdx.x;
-  const auto cols = tile_of(g.col_tiles.peel(tile), g.cols.value, w.cols.size.value);
-  const auto rows = tile_of(g.row_tiles.peel(tile), g.rows.value, w.rows.size.value);
+  const auto cols = tile_of(g.col_tiles.peel(tile), g.cols.value, w.cols.size);
+  const auto rows = tile_of(g.row_tiles.peel(tile), g.rows.value, w.rows.size);
   const auto planes = tile_of(tile, g.planes, w.planes);
   const Index out_rows = w.rows.positions.value, out_cols = w.cols.positions.value;
   const auto window_rows = windows_over(w.rows, rows);
@@ -141,7 +141,7 @@ __global__ void __launch_bounds__(512)
   __syncthreads();
   if (!active) return;
 
-  T* const column = grad + (planes.first * w.rows.size.value + rows.first) * w.cols.size.value + iw;
+  T* const column = grad + (planes.first * w.rows.size + rows.first) * w.cols.size + iw;
 #pragma unroll 1
   for (; line < lines; line += line_step) {
     const Taps row_taps = row_table[line];
@@ -154,6 +154,6 @@ __global__ void __launch_bounds__(512)
         if (b < col_taps.count) sum += widen(stage[at + b * g.col_step]);
       }
     }
-    column[line * w.cols.size.value] = narrow<T>(sum);
+    column[line * w.cols.size] = narrow<T>(sum);
   }
 }

@@ -5,8 +5,8 @@
 
 template <class Index>
 struct WindowAxis {
-  Divisor<Index> size, taps, positions, stride;
-  Index pad, dilate;
+  Divisor<Index> taps, positions, stride;
+  Index size, pad, dilate;
 
   // The pixel under a tap. It may lie in the padding.
   __device__ __forceinline__ Index pixel(Index position, Index tap) const {
@@ -14,7 +14,7 @@ struct WindowAxis {
   }
 
   __device__ __forceinline__ bool holds(Index pixel) const {
-    return Bits<sizeof(Index)>(pixel) < Bits<sizeof(Index)>(size.value);
+    return Bits<sizeof(Index)>(pixel) < Bits<sizeof(Index)>(size);
   }
 
   // The position whose `tap` lies on `pixel`, or -1.
@@ -35,6 +35,6 @@ struct Windows {
     const Index iw = cols.pixel(cols.positions.peel(i), ww);
     const Index ih = rows.pixel(rows.positions.peel(i), wh);
     const bool inside = rows.holds(ih) && cols.holds(iw);
-    return inside ? (i * rows.size.value + ih) * cols.size.value + iw : -1;
+    return inside ? (i * rows.size + ih) * cols.size + iw : -1;
   }
 };

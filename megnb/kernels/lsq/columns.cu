@@ -13,9 +13,9 @@ struct Rows {
   int items;  // rows in a group
 };
 
-template <class T, Pass P, class Index, int MaxRank, int Length, int Batch>
+template <class T, Pass P, class Index, int Length, int Batch>
 __global__ void __launch_bounds__(kLsqThreads)
-    lsq_columns(LSQ_OPERANDS(T, P), const __grid_constant__ Walk<Index, MaxRank, kSlots> columns,
+    lsq_columns(LSQ_OPERANDS(T, P), const __grid_constant__ ShortWalk<Index> columns,
                 const Rows<Index> g) {
   const Arrays<T, P> arrays{src, out, diff, grad_s};
   const Parameters parameters = LSQ_PARAMETERS;

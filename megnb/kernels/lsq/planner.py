@@ -19,6 +19,7 @@ from megnb.kernels.lsq.summation import empty_sum, with_sum
 from megnb.kernels.plan import Launch, Plan, Request, ceil_div
 from megnb.kernels.source import Variant, c_type
 from megnb.kernels.strided import (
+    FEW_AXES,
     THREADS,
     Axis,
     count_of,
@@ -49,6 +50,8 @@ def plan(problem: LsqProblem, request: Request) -> Plan:
     axes = walk_of(problem, request)
     if method == "naive":
         return layout.naive(axes, "one thread for each element")
+    if len(axes) > FEW_AXES:
+        return layout.naive(axes, f"the operands have more than {FEW_AXES} axes that do not merge")
     has_runs = layout.is_uniform(axes[0])
     uniform = [i for i in range(1, len(axes)) if layout.is_uniform(axes[i])]
     rows = max(uniform, key=lambda i: axes[i].size, default=None)
@@ -86,7 +89,7 @@ class _Layout:
 
     def naive(self, axes: list[Axis], reason: str) -> Plan:
         blocks = stride_loop_blocks(self.problem.src.size)
-        variant = self._variant("naive", axes)
+        variant = self._variant("naive", max_rank(axes))
         return self._plan("naive", reason, variant, blocks, axes, partials=axes)
 
     def runs(self, run: Axis, outer: list[Axis]) -> Plan:
@@ -101,7 +104,7 @@ class _Layout:
         team = min(WARP, power_of_two(max(ceil_div(vectors, items), min(vectors, SMALLEST_TEAM))))
         pieces = ceil_div(vectors, team * items)
 
-        variant = self._variant("runs", outer, length, setting(self.request, "batch", BATCH))
+        variant = self._variant("runs", length, setting(self.request, "batch", BATCH))
         geometry = variant.pack(
             "Runs",
             self._index(),
@@ -134,7 +137,7 @@ class _Layout:
         items = items_per_thread(self.request, self.problem.src.size // length, most)
         groups = ceil_div(rows.size, items)
 
-        variant = self._variant("columns", columns, length, setting(self.request, "batch", BATCH))
+        variant = self._variant("columns", length, setting(self.request, "batch", BATCH))
         count, ragged = divmod(self.problem.src.size, width)
         geometry = variant.pack(
             "Rows",
@@ -166,13 +169,8 @@ class _Layout:
 
         return self.request.index_type()
 
-    def _variant(self, method: str, walk: Sequence[Axis], *tuning: int) -> Variant:
-        template = (
-            c_type(self.problem.src.dtype),
-            pass_of(self.problem),
-            self._index(),
-            max_rank(walk),
-        )
+    def _variant(self, method: str, *tuning: int) -> Variant:
+        template = (c_type(self.problem.src.dtype), pass_of(self.problem), self._index())
         return Variant(f"lsq/{method}.cu", f"lsq_{method}", (*template, *tuning))
 
     def _plan(

@@ -12,9 +12,9 @@ struct Runs {
   int team_shift, items;  // a team has 2^team_shift threads, with `items` vectors each
 };
 
-template <class T, Pass P, class Index, int MaxRank, int Length, int Batch>
+template <class T, Pass P, class Index, int Length, int Batch>
 __global__ void __launch_bounds__(kLsqThreads)
-    lsq_runs(LSQ_OPERANDS(T, P), const __grid_constant__ Walk<Index, MaxRank, kSlots> runs,
+    lsq_runs(LSQ_OPERANDS(T, P), const __grid_constant__ ShortWalk<Index> runs,
              const Runs<Index> g) {
   const Arrays<T, P> arrays{src, out, diff, grad_s};
   const Parameters parameters = LSQ_PARAMETERS;

@@ -5,6 +5,9 @@
 
 constexpr int kLsqThreads = 256;
 
+template <class Index>
+using ShortWalk = Walk<Index, 4, kSlots>;  // strided.py's FEW_AXES
+
 // Division by a scale that is used many times: a product with its rounded reciprocal, corrected
 // once by the remainder. That is the correctly rounded quotient unless something on the way
 // overflows or underflows, which `is_exact` notices. tests/kernels/test_lsq.py holds the proof.
