@@ -13,8 +13,8 @@ import numpy as np
 
 from megnb.backends.arrays import Array
 from megnb.operators.operator import Operator
-from megnb.problems.base import FLOAT32, FLOAT64, FLOATS, Cost, Shape, Spec, is_integer
-from megnb.suites.case import Case, Entry, Generator, Layout, is_scalar, source_of
+from megnb.problems.base import FLOAT32, FLOAT64, FLOATS, Cost, Spec, is_integer
+from megnb.suites.case import Case, Entry, Generator, Layout, is_scalar, shape_in, source_of
 from megnb.suites.generators import default_for
 
 _P = inspect.Parameter
@@ -157,7 +157,7 @@ class Call:
             return entry
         first = dtypes.get(0, getattr(self.case.layouts[0], "dtype", FLOAT32))
         default = getattr(entry, "dtype", first if first in FLOATS else FLOAT32)
-        return Spec(_shape_in(entry), dtypes.get(position, default))
+        return Spec(shape_in(entry), dtypes.get(position, default))
 
     def _params(self) -> dict[str, Any]:
         declared, given = self.operator._parameters, self.case.params
@@ -179,7 +179,7 @@ class Call:
             elif self.entry(len(self.names)) is None:
                 raise ValueError(f"{name} comes from the output's shape, which must be given")
             else:
-                params[name] = _shape_in(self._given_outputs[0])
+                params[name] = shape_in(self._given_outputs[0])
         return {**params, **given}
 
     def _output(self, position: int, result: Any) -> Spec:
@@ -191,13 +191,13 @@ class Call:
             dtype = getattr(result, "dtype", self.dtype)
             # A reference may well compute in float64 and not round back.
             narrowed = self.dtype if dtype == FLOAT64 and self.dtype in FLOATS else dtype
-            spec = Spec(tuple(_shape_in(result)), narrowed if wanted is None else wanted)
+            spec = Spec(shape_in(result), narrowed if wanted is None else wanted)
         if wanted is not None and wanted != spec.dtype:
             raise TypeError(f"the output is set to {wanted}, but these inputs give {spec.dtype}")
         # As in MegDNN, an empty shape is deduced too.
-        if entry is not None and _shape_in(entry) not in ((), spec.shape):
+        if entry is not None and shape_in(entry) not in ((), spec.shape):
             raise ValueError(
-                f"the output has shape {_shape_in(entry)}, but these inputs give {spec.shape}"
+                f"the output has shape {shape_in(entry)}, but these inputs give {spec.shape}"
             )
         return spec
 
@@ -255,14 +255,10 @@ def _is_value(entry: Entry) -> bool:
     return isinstance(entry, np.ndarray) or is_scalar(entry)
 
 
-def _shape_in(entry: Any) -> Shape:
-    return getattr(entry, "shape", entry)
-
-
 def _describe(entry: Entry) -> str:
     if is_scalar(entry):
         return source_of(entry)
-    text = "×".join(map(str, _shape_in(entry))) or "()"
+    text = "×".join(map(str, shape_in(entry))) or "()"
     if isinstance(entry, Layout):
         text += "" if entry.strides is None else f" strides {entry.strides}"
         text += f" offset {entry.offset}" if entry.offset else ""

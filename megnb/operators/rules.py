@@ -96,7 +96,7 @@ class Sums(Rule):
             return Equal(bits=True).expect(evaluation)
         xp = evaluation.xp
         values = evaluation.on(evaluation.widened())
-        sizes = evaluation.on([abs(widen(x)) for x in evaluation.inputs])
+        sizes = evaluation.on([widen(abs(x)) for x in evaluation.inputs])
         counts = evaluation.on([_presence(x, xp) for x in evaluation.inputs])
         unspecified = self.unspecified(evaluation)
         return [

@@ -94,6 +94,11 @@ def is_scalar(value: Any) -> bool:
     return is_number(value) and not isinstance(value, np.ndarray)
 
 
+def shape_in(entry: Any) -> Shape:
+    """The shape that an entry of a case stands for. A number and None have no axes."""
+    return tuple(entry if isinstance(entry, tuple | list) else getattr(entry, "shape", ()))
+
+
 def dtype_of(value: Any) -> np.dtype:
     try:
         return np.dtype(value)

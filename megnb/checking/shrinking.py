@@ -1,0 +1,110 @@
+"""Make a failing case smaller, knowing no more of the operator than which cases are valid."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from megnb.problems.base import is_integer
+from megnb.suites.case import Case, Entry, Layout, shape_in
+
+SECONDS = 5.0  # then the smallest case so far will do
+
+Change = Mapping[tuple[int, int], int]  # (position in the case, axis): the new size
+
+
+def shrink(
+    case: Case, is_valid: Callable[[Case], bool], fails_alike: Callable[[Case], bool]
+) -> Case:
+    deadline = time.monotonic() + SECONDS
+
+    def first_failing(groups: Iterator[Iterator[Case]]) -> Case | None:
+        """Each group holds guesses at one smaller case, of which the first valid one is tried."""
+        for guesses in groups:
+            timely = itertools.takewhile(lambda _: time.monotonic() < deadline, guesses)
+            if (candidate := next(filter(is_valid, timely), None)) and fails_alike(candidate):
+                return candidate
+        return None
+
+    before = None
+    while case is not before:
+        before = case
+        while simpler := first_failing(iter([x]) for x in _simplifications(case)):
+            case = simpler
+        for place in sorted(sizes := _sizes(case), key=sizes.__getitem__, reverse=True):
+            while smaller := first_failing(_reductions(case, place)):
+                case = smaller
+    return case
+
+
+def _simplifications(case: Case) -> Iterator[Case]:
+    *inputs, output = case.layouts
+    if isinstance(output, tuple):
+        yield replace(case, layouts=(*inputs, None))
+    for position, entry in enumerate(case.layouts):
+        if isinstance(entry, Layout):
+            layouts = (*case.layouts[:position], entry.shape, *case.layouts[position + 1 :])
+            yield replace(case, layouts=layouts)
+    for name in case.params:
+        yield replace(case, params={k: v for k, v in case.params.items() if k != name})
+
+
+def _sizes(case: Case) -> dict[tuple[int, int], int]:
+    return {
+        (position, axis): size
+        for position, entry in enumerate(case.layouts)
+        for axis, size in enumerate(shape_in(entry))
+        if size > 1
+    }
+
+
+def _reductions(case: Case, place: tuple[int, int]) -> Iterator[Iterator[Case]]:
+    size = _sizes(case).get(place, 1)
+    for target in sorted({1, size // 2, size * 3 // 4, size - 1} - {0, size}):
+        yield (_resized(case, change) for change in _guesses(case, place, target))
+
+
+def _guesses(case: Case, place: tuple[int, int], target: int) -> Iterator[Change]:
+    """Ways to set one size to `target`, with whatever other sizes may have to follow it."""
+    sizes = _sizes(case)
+    size = sizes[place]
+
+    def from_the_right(at: tuple[int, int]) -> int:
+        return len(shape_in(case.layouts[at[0]])) - at[1]
+
+    alike = (
+        at for at in sizes if sizes[at] == size and from_the_right(at) == from_the_right(place)
+    )
+    yield dict.fromkeys(alike, target)
+    # A size may follow in proportion (channels in groups), or by a parameter's multiple (a stride).
+    steps = {1, *(x for value in case.params.values() for x in _integers(value) if x > 1)}
+    followers = [
+        (at, new)
+        for at, old in sizes.items()
+        if at[0] != place[0]
+        for new in sorted({old * target // size, *(old - (size - target) * x for x in steps)})
+        if 0 < new < old
+    ]
+    for count in range(3):
+        for chosen in itertools.combinations(followers, count):
+            if len({at[0] for at, _ in chosen}) == count:
+                yield {place: target, **dict(chosen)}
+
+
+def _integers(value: Any) -> list[int]:
+    return [x for x in (value if isinstance(value, tuple | list) else [value]) if is_integer(x)]
+
+
+def _resized(case: Case, change: Change) -> Case:
+    def resize(position: int, entry: Entry) -> Entry:
+        shape = tuple(change.get((position, axis), n) for axis, n in enumerate(shape_in(entry)))
+        if not shape:
+            return entry
+        if isinstance(entry, np.ndarray):
+            return entry[tuple(map(slice, shape))].copy()
+        return replace(entry, shape=shape) if isinstance(entry, Layout) else shape
+
+    return replace(case, layouts=list(itertools.starmap(resize, enumerate(case.layouts))))

@@ -1,0 +1,110 @@
+"""Cases for the three passes of Local and GroupLocal."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from megnb.problems.base import FLOATS
+from megnb.suites.case import Case
+from megnb.suites.generators import NonFinite, Normal, Uniform
+from megnb.suites.layouts import in_every_layout
+from megnb.suites.windows import AWKWARD, UNEQUAL, Sliding
+
+_MEGDNN = Sliding((7, 7), 3)
+_PADDED = Sliding((5, 6), 3, pad=1)
+
+
+class Layer(NamedTuple):
+    """Channels are counted for each group. Local ignores `groups`."""
+
+    batch: int
+    inputs: int
+    outputs: int
+    sliding: Sliding
+    groups: int = 2
+
+
+def case(operator: str, layer: Layer, mode: str | None = None, **fields: Any) -> Case:
+    batch, inputs, outputs, sliding, groups = layer
+    leading = (groups,) if operator.startswith("group") else ()
+    groups = groups if leading else 1
+    src = (batch, groups * inputs, *sliding.image)
+    filter = (*leading, *sliding.positions, inputs, *sliding.taps, outputs)
+    dst = (batch, groups * outputs, *sliding.positions)
+    order = {
+        "forward": [src, filter, dst],
+        "data": [filter, dst, src],
+        "filter": [src, dst, filter],
+    }
+    params = sliding.params | ({"mode": mode} if mode else {})
+    return Case(order[operator.rpartition("_")[2]], params, **fields)
+
+
+def quick(operator: str) -> Iterator[Case]:
+    for sliding in UNEQUAL:
+        yield case(operator, Layer(3, 3, 5, sliding))
+    yield case(operator, Layer(3, 3, 5, UNEQUAL[-1], groups=3), mode="convolution")
+    yield case(operator, Layer(1, 4, 3, Sliding((9, 3), 3)))
+    yield case(operator, Layer(35, 33, 34, Sliding((3, 4), 3)))  # just past a warp, on every axis
+    yield case(operator, Layer(3, 3, 5, _PADDED), rngs={0: Normal(0, 1e-4)})
+
+
+def megdnn(operator: str) -> Iterator[Case]:
+    for layer in _grouped_layers(operator) if operator.startswith("group") else _layers(operator):
+        yield case(operator, layer, dtypes={0: "float32"}, epsilon=1e-3)
+
+
+def edge(operator: str) -> Iterator[Case]:
+    small, large = Layer(3, 3, 5, _PADDED), Layer(37, 20, 36, Sliding((3, 4), 3, pad=1))
+    for dtype, layer in itertools.product(FLOATS, [small, large]):
+        yield case(operator, layer, dtypes={0: dtype})
+        for position in [1] if operator.endswith("data") else [0, 1][: 1 + ("filter" in operator)]:
+            yield case(operator, layer, dtypes={0: dtype}, rngs={position: NonFinite()})
+    for sliding in AWKWARD:
+        yield case(operator, Layer(2, 3, 4, sliding))
+        yield case(operator, Layer(17, 5, 9, sliding), "convolution", dtypes={0: "float16"})
+    for sizes in [(1, 1, 1), (33, 1, 1), (65, 3, 16), (1, 65, 81), (7, 81, 3), (129, 2, 65)]:
+        for dtype in ("float32", "bfloat16"):
+            yield case(operator, Layer(*sizes, Sliding((4, 3), 2), groups=3), dtypes={0: dtype})
+    yield case(operator, Layer(1, 2, 3, Sliding((67, 71), 3, pad=1)))
+    yield case(operator, Layer(70001, 1, 2, Sliding((2, 2), (2, 1))))
+    yield case(operator, Layer(1, 1, 1, Sliding((1, 70001), 1), groups=1))
+    for sizes in [(0, 3, 4), (2, 0, 4), (2, 3, 0)]:
+        yield case(operator, Layer(*sizes, _PADDED))
+    if operator.startswith("group"):
+        yield case(operator, Layer(5, 1, 1, _PADDED, groups=37))
+        yield case(operator, Layer(1, 1, 1, Sliding((1, 1), 1), groups=70001))
+    yield from _hard_sums(operator, [small, large])
+    yield from in_every_layout(case(operator, Layer(3, 3, 5, UNEQUAL[-1])))
+
+
+def _hard_sums(operator: str, layers: list[Layer]) -> Iterator[Case]:
+    for plain in (case(operator, layer) for layer in layers):
+        for dtype, scale in [("float32", 1e-41), ("float32", 1e35), ("float16", 1e-6)]:
+            yield replace(plain, dtypes={0: dtype}, rngs={0: Normal(0, scale)})
+        yield replace(plain, rngs={0: Uniform(1, 2), 1: Uniform(1, 2)})  # errors do not cancel
+        # Products and partial sums pass float16's largest value, and some results do not.
+        yield replace(plain, dtypes={0: "float16"}, rngs={0: Normal(0, 150), 1: Normal(0, 150)})
+    sliding = Sliding((3, 3), 3, pad=int(operator.endswith("data")))
+    longest = {"forward": (2, 1024, 3), "data": (2, 3, 1024), "filter": (9216, 1, 2)}
+    layer = Layer(*longest[operator.rpartition("_")[2]], sliding)  # 9,216 terms
+    for dtype in ("float32", "float16"):
+        yield case(operator, layer, dtypes={0: dtype})
+
+
+def _layers(operator: str) -> Iterator[Layer]:
+    outputs = [1, 3, 8, 32, 33, 65]
+    inputs = {"forward": outputs, "data": [1, 3, 8, 32, 64], "filter": [1, 3, 8, 32, 56, 80]}
+    for sizes in itertools.product([32, 64], inputs[operator.rpartition("_")[2]], outputs):
+        yield Layer(*sizes, _MEGDNN)
+
+
+def _grouped_layers(operator: str) -> Iterator[Layer]:
+    forward = operator.endswith("forward")
+    for inputs, batch in itertools.product(range(1, 17), range(1, 9)) if forward else ():
+        yield Layer(batch, inputs, 7, _MEGDNN._replace(pad=1), groups=5)
+    for batch in [2, 64] if forward else [64]:
+        yield Layer(batch, 32, 16, _MEGDNN, groups=2)
+        yield Layer(batch, 16, 32, _MEGDNN._replace(pad=1), groups=2)
+        yield Layer(batch, 16, 16, _MEGDNN._replace(stride=2), groups=4)
