@@ -51,6 +51,10 @@ def _naive(problem: NeibsProblem, request: Request, reason: str) -> Plan:
         name, element = "neibs_forward_naive", c_bits(result.dtype.itemsize)
     variant = Variant("images2neibs/naive.cu", name, (element, index))
     windows = pack_windows(variant, index, planes_of(problem), problem.window)
-    arguments = (*request.operands, np.array(result.size, index).tobytes(), windows)
+    arguments: tuple[str | bytes, ...] = (
+        *request.operands,
+        np.array(result.size, index).tobytes(),
+        windows,
+    )
     launch = Launch(variant, stride_loop_blocks(result.size), THREADS, arguments)
     return Plan("naive", reason, (launch,))
