@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from statistics import geometric_mean
 
 from IPython.display import Markdown, display
-from tabulate import tabulate
 
 from megnb import plots
 from megnb.plots.canvas import Plot
-from megnb.plots.contenders import OURS, group, is_timed
 from megnb.records import CeilingRecord, TimingRecord
-from megnb.report.results import Run
-from megnb.timing import roles
+from megnb.report import speed
+from megnb.report.results import Environment, NotebookRun, Run
 
 
 @dataclass(frozen=True)
@@ -53,39 +50,16 @@ class GpuTimes:
             if self.recorded_on
             else f"**Measured in this run**, on {self.device}."
         )
-        timed = filter(is_timed, self._workloads)
-        rows = [_means(name, own) for name, own in group(timed, lambda r: r.operator).items()]
-        if not rows:
+        run = Run(Environment("cuda", self.device), [NotebookRun("", timings=self.records)])
+        if not (table := speed.by_operator(run)):
             return f"{opening} No workload was timed."
-        table = tabulate(rows, "keys", "pipe", stralign="right")
-        return f"{opening} The ratios are geometric means over the workloads.\n\n{table}"
+        return f"{opening} Ratios are geometric means over the workloads.\n\n{table.markdown()}"
 
     def _ipython_display_(self) -> None:
         display(Markdown(self.summary()))
-        if self.recorded_on and (plot := self._draw(plots.timings, self._workloads)):
-            display(plot)
-
-    @property
-    def _workloads(self) -> list[TimingRecord]:
-        return [record for record in self.records if not record.is_sweep]
+        workloads = [record for record in self.records if not record.is_sweep]
+        if self.recorded_on and workloads:
+            display(self._draw(plots.timings, workloads))
 
     def _draw(self, plot: Callable[..., Plot], records: list[TimingRecord]) -> Plot | None:
         return plot(records).stamp(self.source) if records else None
-
-
-def _means(operator: str, records: list[TimingRecord]) -> dict[str, str]:
-    races = [
-        {"floor": race[0].floor_us} | {record.impl: record.cold_us for record in race}
-        for race in group(records, lambda r: (r.workload, r.case, r.dtype)).values()
-    ]
-
-    def ratio(above: str, below: str) -> str:
-        pairs = ((race.get(above), race.get(below)) for race in races)
-        ratios = [a / b for a, b in pairs if a and b]
-        return f"{geometric_mean(ratios):.2f}×" if ratios else ""
-
-    row = {"operator": f"`{operator}`", "workloads": str(len(races))}
-    for rival in (roles.NAIVE, *roles.PEERS):
-        row[f"speed-up over {OURS[rival].label}"] = ratio(rival, roles.OURS)
-    row["time ÷ floor"] = ratio(roles.OURS, "floor")
-    return {heading: cell for heading, cell in row.items() if cell}

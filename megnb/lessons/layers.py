@@ -86,6 +86,6 @@ def _ceilings_in_words(gpu: GpuTimes, with_arithmetic: bool) -> str:
 
 
 def _describe(layer: Workload) -> str:
-    defaults = FAMILIES[layer.family].defaults
+    defaults = {**FAMILIES[layer.family].defaults, "window": None}  # too telling to leave out
     chosen = (f"`{key}={value}`" for key, value in layer.settings.items() if value != defaults[key])
     return f"a float32 `src` of N×{by(layer.src[1:])}, with {', '.join(chosen)}"
