@@ -1,9 +1,9 @@
 """Fit a caller's values to a kernel's parameters: converted where that is safe, else refused."""
 
-import numbers
+import contextlib
+import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from megnb.backends.arrays import Array, Kind
@@ -66,23 +66,17 @@ def _is_struct(value: np.ndarray | np.generic, members: np.dtype | None) -> bool
 
 
 def _number(label: str, value: Any, dtype: np.dtype) -> bytes:
-    number = (
-        value.item() if isinstance(value, np.ndarray | np.generic) and not value.ndim else value
-    )
+    is_numpys = isinstance(value, np.ndarray | np.generic) and not value.ndim
+    number = value.item() if is_numpys else value
     is_integer = dtype.kind in "biu"
-    if not isinstance(number, numbers.Integral if is_integer else numbers.Real):
+    if not isinstance(number, int if is_integer else int | float):
         wanted = "an integer" if is_integer else "a real number"
         raise TypeError(f"{label} is {wanted} ({dtype}), but got {_describe(value)}")
-    if dtype.kind == "b":
-        lowest, highest = 0, 1
-    elif is_integer:
-        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
-    else:
-        highest = float(ml_dtypes.finfo(dtype).max) * (1 + float(ml_dtypes.finfo(dtype).eps) / 8)
-        lowest = -highest
-    if (number < lowest or number > highest) and (is_integer or abs(number) != np.inf):
-        raise ValueError(f"{label} has type {dtype}, which cannot hold {number}")
-    return np.array(number if is_integer else float(number), dtype).tobytes()
+    with np.errstate(over="ignore"), contextlib.suppress(OverflowError):
+        held = np.array(number if is_integer else float(number), dtype)
+        if held == number if is_integer else np.isinf(held) == math.isinf(number):
+            return held.tobytes()
+    raise ValueError(f"{label} has type {dtype}, which cannot hold {number}")
 
 
 def _describe(value: Any) -> str:

@@ -1,25 +1,21 @@
-"""Find a host C++ compiler, and build the runtime and kernels with it."""
+"""Find a host C++ compiler, and have it compile a kernel so that the runtime sees what it does."""
 
 import functools
-import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from megnb.backends import cache, signature
-from megnb.backends.base import BackendError, CompileError, Program
+from megnb.backends.base import BackendError
 from megnb.backends.cpu import rewrite
-from megnb.backends.elf import Elf
 
-_HERE = Path(__file__).parent
-_INSTALL_HINT = (
+INSTALL_HINT = (
     "install g++ 11 or newer (on Debian or Ubuntu: apt install g++), or megnb's extra `compiler` "
     '(in a checkout: pip install ".[compiler]")'
 )
@@ -30,8 +26,8 @@ _FLAGS_OF_KERNELS = (
     "-fwrapv -fsigned-char -fno-strict-aliasing -fno-finite-loops -ffp-contract=off "
     "-fno-math-errno -fno-delete-null-pointer-checks "
     # The calls that runtime/memory.h and runtime.cpp answer.
-    "-fsanitize=thread,alignment,integer-divide-by-zero,return -fno-sanitize-recover=all "
-    "-fstack-clash-protection "
+    "-fsanitize=thread -fsanitize=alignment -fsanitize=integer-divide-by-zero -fsanitize=return "
+    "-fno-sanitize-recover=all -fstack-clash-protection "
     # Nothing of the host's libraries, and nothing of the other kernels in the file.
     "-nostdinc -fno-builtin -fno-rtti -fno-threadsafe-statics -fno-stack-protector -fno-plt "
     "-fno-asynchronous-unwind-tables -ffunction-sections -fdata-sections"
@@ -46,22 +42,58 @@ _FLAGS_OF_CLANG = (
     "-mllvm -tsan-instrument-func-entry-exit=0 -mllvm -tsan-instrument-read-before-write "
     "-fno-sanitize-trap=all -ferror-limit=5 -Wno-c++11-narrowing"
 )
-_SHARED_ALIGNMENT = 65536  # what __shared__ stands for
 _X86_FEATURES = ("avx2", "bmi2", "f16c", "fma", "popcnt")
+
+
+class Failure(Exception):
+    """The compiler's diagnostics."""
 
 
 @dataclass(frozen=True)
 class Compiler:
     command: tuple[str, ...]
     version: str
+    is_clang: bool
     flags: tuple[str, ...]  # with the features of this processor
 
-    def run(self, folder: Path, *arguments: str) -> str | None:
-        """Return the diagnostics if it fails."""
+    def run(self, folder: Path, *arguments: str) -> None:
         done = subprocess.run(
             [*self.command, *arguments], cwd=folder, capture_output=True, errors="replace"
         )
-        return done.stderr if done.returncode else None
+        if done.returncode:
+            raise Failure(done.stderr)
+
+    def compile_kernel(self, folder: Path, source: str, output: str, headers: Path) -> None:
+        own = _FLAGS_OF_CLANG if self.is_clang else _FLAGS_OF_GCC
+        flags = [*self.flags, *_FLAGS_OF_KERNELS.split(), *own.split(), "-I.", f"-I{headers}"]
+        if self.is_clang:
+            unoptimised = "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"
+            self.run(folder, *flags, *unoptimised, source, "-o", "kernel.ll")
+            code = folder / (source := "kernel.ll")
+            code.write_text(_check_struct_copies(code.read_text("utf-8")), "utf-8")
+        self.run(folder, *flags, "-c", source, "-o", output)
+
+
+def _check_struct_copies(llvm_code: str) -> str:
+    """Clang's alignment check passes over copies of whole structs, and a float4 is one."""
+    lines = []
+    locals_: dict[str, str] = {}  # the alignment of each struct on the function's stack
+    for line in llvm_code.split("\n"):
+        if line.startswith("define"):
+            locals_ = {}
+        elif local := re.match(r" +(%\S+) = alloca %.*, align (\d+)", line):
+            locals_[local[1]] = local[2]
+        elif line.startswith("  call void @llvm.mem"):
+            operands = re.findall(rf"ptr align (\d+) ((?:[^,()]|{rewrite.PARENTHESES})+)", line)
+            # After a cast, an array keeps its elements' alignment. A local struct has the type's.
+            needed = next((locals_[at] for _, at in operands if at in locals_), None)
+            lines += [
+                f"call void @megnb_check_alignment(ptr {at}, i64 {needed or claimed})"
+                for claimed, at in operands
+                if at not in locals_
+            ]
+        lines.append(line)
+    return "\n".join(lines)
 
 
 @functools.cache
@@ -77,12 +109,12 @@ def find() -> Compiler:
         is_clang = "__clang_major__" in macros
         major = int(macros.get("__clang_major__") or macros.get("__GNUC__") or 0)
         if major >= (16 if is_clang else 11):
-            version = "clang" * is_clang or "gcc"
-            version += " " + macros["__VERSION__"].strip('"')
-            return Compiler(command, version, (*_FLAGS, *_processor_flags()))
+            return Compiler(
+                command, macros["__VERSION__"], is_clang, (*_FLAGS, *_processor_flags())
+            )
         too_old += f" ({shlex.join(command)} is too old, or does not run)"
     raise BackendError(
-        f"the cpu backend needs a C++ compiler, but found none{too_old}: {_INSTALL_HINT}"
+        f"the cpu backend needs a C++ compiler, but found none{too_old}: {INSTALL_HINT}"
     )
 
 
@@ -90,10 +122,11 @@ def _candidates() -> list[tuple[str, ...]]:
     if chosen := os.environ.get("MEGNB_CXX"):
         return [tuple(shlex.split(chosen))]
     found: list[tuple[str, ...]] = [
-        (path,) for path in map(shutil.which, ("g++", "clang++")) if path
+        (path,) for path in map(shutil.which, ("g++", "clang++", "c++")) if path
     ]
     if (zig := importlib.util.find_spec("ziglang")) and zig.origin:
-        found.append((str(Path(zig.origin).with_name("zig")), "cc"))  # `c++` would build libc++
+        # `zig c++` would first build libc++, and zig's default processor is this very one.
+        found.append((str(Path(zig.origin).with_name("zig")), "cc", "-mcpu=baseline"))
     return found
 
 
@@ -113,80 +146,3 @@ def _predefined_macros(command: tuple[str, ...]) -> dict[str, str]:
 def _processor_flags() -> list[str]:
     features = set(Path("/proc/cpuinfo").read_text().split())
     return [f"-m{name}" for name in _X86_FEATURES] if features.issuperset(_X86_FEATURES) else []
-
-
-@functools.cache
-def _digest_of_own_sources() -> str:
-    files = sorted([*_HERE.glob("include/*"), *_HERE.glob("runtime/*"), Path(__file__)])
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-
-
-@functools.cache
-def _runtime_key() -> tuple[object, ...]:
-    return find(), platform.machine(), platform.libc_ver(), _digest_of_own_sources()
-
-
-def build_runtime() -> cache.Entry:
-    def build() -> bytes:
-        compiler = find()
-        with tempfile.TemporaryDirectory() as name:
-            failure = compiler.run(
-                Path(name),
-                *compiler.flags,
-                *("-shared", f"-I{_HERE / 'include'}", str(_HERE / "runtime" / "runtime.cpp")),
-                # Kernels ask for it by this name, and get the copy that is already loaded.
-                *("-Wl,-soname,libmegnb_runtime.so", "-lm", "-o", "runtime.so"),
-            )
-            if failure is not None:
-                raise BackendError(
-                    f"{compiler.version} could not build the cpu backend: {_INSTALL_HINT}\n"
-                    + failure
-                )
-            return Path(name, "runtime.so").read_bytes()
-
-    return cache.fetch(_runtime_key(), ".so", build)
-
-
-def build_kernel(program: Program) -> cache.Entry:
-    files = {name: rewrite.for_host(text) for name, text in program.headers}
-    files["main.cpp"] = _translation_unit(program)
-    key = _runtime_key(), files
-    return cache.fetch(key, ".so", lambda: _build_kernel(program, files))
-
-
-def _translation_unit(program: Program) -> str:
-    defines = "".join(f"#define {name} {value}\n" for name, value in program.defines)
-    return (
-        f"#include <cuda_runtime.h>\n{rewrite.for_host(defines)}"
-        f'#line 1 "{program.filename}"\n{rewrite.for_host(program.source)}'
-        f'{signature.probe(program.entry)}extern "C" {{ MEGNB_ENTRY({program.entry}) }}\n'
-    )
-
-
-def _build_kernel(program: Program, files: dict[str, str]) -> bytes:
-    compiler = find()
-    own_flags = _FLAGS_OF_CLANG if compiler.version.startswith("clang") else _FLAGS_OF_GCC
-    flags = [*compiler.flags, *_FLAGS_OF_KERNELS.split(), *own_flags.split()]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for file, text in files.items():
-            (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            (folder / file).write_text(text, encoding="utf-8")
-        # Linking is a step of its own, or the compiler would add the sanitizers' libraries.
-        failure = compiler.run(
-            folder, *flags, "-I.", f"-I{_HERE / 'include'}", "-c", "main.cpp", "-o", "kernel.o"
-        ) or compiler.run(
-            folder,
-            *("-shared", "-nostdlib", "-Wl,--gc-sections", "kernel.o"),
-            *(str(build_runtime().path.resolve()), "-o", "kernel.so"),
-        )
-        if failure is not None:
-            raise CompileError(f"the cpu backend could not compile {program.entry}:\n{failure}")
-        # Only the object file still shows each variable's alignment. Loaders ignore this tail.
-        variables = Elf((folder / "kernel.o").read_bytes()).variables
-        shared = [x.name for x in variables if x.section.alignment >= _SHARED_ALIGNMENT]
-        return (folder / "kernel.so").read_bytes() + b"\0" + " ".join(shared).encode()
-
-
-def shared_symbols(kernel: cache.Entry) -> list[str]:
-    return kernel.payload.rpartition(b"\0")[2].decode().split()

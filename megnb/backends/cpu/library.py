@@ -5,7 +5,7 @@ import re
 
 from megnb.backends import signature
 from megnb.backends.base import BackendError, CompileError, Program
-from megnb.backends.cpu import compiler, runtime
+from megnb.backends.cpu import build, runtime
 from megnb.backends.cpu.runtime import Region
 from megnb.backends.elf import Elf
 
@@ -15,7 +15,7 @@ _DYNAMIC_SHARED = "megnb_dynamic_shared"
 class Library:
     def __init__(self, program: Program) -> None:
         runtime.load()
-        entry = compiler.build_kernel(program)
+        entry = build.kernel(program)
         try:
             self._handle = ctypes.CDLL(str(entry.path.resolve()))
         except OSError as error:
@@ -41,7 +41,7 @@ class Library:
             elif name == _DYNAMIC_SHARED:
                 self._dynamic_shared = base + address
             elif not name.startswith("megnb_") and size and not section.is_constant:
-                shared = symbol in compiler.shared_symbols(entry)
+                shared = symbol in build.shared_symbols(entry)
                 self.static_shared_bytes += size * shared
                 label = f"shared `{name}`" if shared else f"`{name}`"
                 self._regions.append(Region(base + address, size, label.encode(), True, shared))

@@ -2,15 +2,15 @@
 
 import re
 
-_PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"  # nested up to three deep
-_QUALIFIER = rf"(?:(?:extern|static|volatile|__device__)\b|(?:alignas|__align__)\s*{_PARENTHESES})"
+PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"  # nested up to three deep
+_QUALIFIER = rf"(?:(?:extern|static|volatile|__device__)\b|(?:alignas|__align__)\s*{PARENTHESES})"
 _COMMENT = r"//[^\n]*|/\*.*?\*/"
 _CONSTRUCTS = re.compile(
     rf"""
       {_COMMENT} | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])'
     | (?P<shared> \b(?:{_QUALIFIER}\s*)* __shared__\b (?:\s*{_QUALIFIER})* )
       (?: (?P<type>[^;\[\]\#]*?) (?P<name>\w+) \s*\[\s*\] (?P<extents>[^;\n]*) ; )?
-    | \b__launch_bounds__ \s* (?P<bounds>{_PARENTHESES}) (?:{_COMMENT}|[^;{{\#/]|/(?![/*]))* \{{
+    | \b__launch_bounds__ \s* (?P<bounds>{PARENTHESES}) (?:{_COMMENT}|[^;{{\#/]|/(?![/*]))* \{{
     | (?P<leave> \breturn\s*; )
     """,
     re.VERBOSE | re.DOTALL,

@@ -10,7 +10,7 @@ import time
 from ctypes import c_bool, c_char, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 from megnb.backends.base import BackendError, KernelFault
-from megnb.backends.cpu import compiler
+from megnb.backends.cpu import build
 
 LOOP_SECONDS = 10.0  # of processor time without progress; MEGNB_LOOP_SECONDS overrides it
 
@@ -75,7 +75,7 @@ class Runtime:
             after_in_parent=self.lock.release,
             after_in_child=self.lock.release,
         )
-        path = compiler.build_runtime().path.resolve()
+        path = build.runtime().path.resolve()
         try:
             self._library = ctypes.CDLL(str(path))
         except OSError as error:

@@ -135,7 +135,7 @@ FAULTS = {
     "mask without its lane": ("warp-divergence", "own lane", "y[t] = __ballot_sync(1, t);"),
     "misaligned float4": (
         "misaligned",
-        "probe.cu:3 needs a multiple of 16 bytes, but offset 8 of `x`",
+        "needs a multiple of 16 bytes, but offset 8 of `x`",
         "float4 v = *(const float4*)(x + 2); y[t] = v.x + v.w;",
     ),
     "misaligned shared float2": (

@@ -19,7 +19,7 @@
 #define NULL __null
 
 // Blocks run one at a time, so a static variable serves. The alignment leaves a gap behind each
-// array, and is how compiler.py tells them from other variables.
+// array, and is how build.py tells them from other variables.
 #define __shared__ static __attribute__((used, aligned(65536)))
 
 // For a function whose own loads and stores are not checked.
@@ -94,6 +94,14 @@ MEGNB_UNWATCHED __forceinline__ void call(void (*kernel)(Parameters...),
 }
 
 }  // namespace megnb_host
+
+#ifdef __clang__
+// compiler.py puts this before each copy of a struct.
+extern "C" __attribute__((used)) __forceinline__ void megnb_check_alignment(const void* address,
+                                                                            size_t alignment) {
+  if (size_t(address) & (alignment - 1)) megnb_host::fail_alignment(address, alignment);
+}
+#endif
 
 // What library.py looks up. The linker drops all that these two do not lead to.
 #define MEGNB_ENTRY(...)                                                               \

@@ -38,6 +38,7 @@ void commit_copies();
 void wait_copies(int pending);
 
 void check_atomic(const void* address, int bytes);
+[[noreturn]] void fail_alignment(const void* address, size_t alignment);
 int print(const char* format, ...);
 [[noreturn]] void trap(Place place);
 [[noreturn]] void fail_assertion(const char* condition, Place place);

@@ -80,9 +80,18 @@ __attribute__((noinline)) static void check_global(uintptr_t address, size_t byt
     }
     return;
   }
-  if (writes || address - uintptr_t(gathered) >= sizeof gathered)
-    refuse_access(address, bytes, writes);
-  if (hit) *hit = {uintptr_t(gathered), sizeof gathered};
+  // What the runtime shows to kernels. GCC does not report reads of the built-ins, but Clang does.
+  const Hit shown[] = {{uintptr_t(gathered), sizeof gathered},
+                       {uintptr_t(&threadIdx), sizeof threadIdx},
+                       {uintptr_t(&blockIdx), sizeof blockIdx},
+                       {uintptr_t(&blockDim), sizeof blockDim},
+                       {uintptr_t(&gridDim), sizeof gridDim}};
+  for (const Hit& own : shown) {
+    if (writes || address - own.start >= own.room) continue;
+    if (hit) *hit = own;
+    return;
+  }
+  refuse_access(address, bytes, writes);
 }
 
 template <Access Kind, int Bytes>

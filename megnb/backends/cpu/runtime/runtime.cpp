@@ -65,6 +65,10 @@ EXPORT void __ubsan_handle_missing_return(const SourceLocation* location) {
 }
 }
 
+void megnb_host::fail_alignment(const void* address, size_t alignment) {
+  refuse_misaligned(uintptr_t(address), alignment, "the access");
+}
+
 void megnb_host::trap(Place place) {
   fault("trap", "it calls __trap() at %s", name_place(place).text);
 }
