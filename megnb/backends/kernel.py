@@ -42,19 +42,22 @@ class Kernel:
             raise TypeError(f"source must be CUDA C++ text, but got {type(source).__name__}")
         if not (isinstance(name, str) and (parts := _NAME.fullmatch(name))):
             raise ValueError(f"name must be like 'scale' or 'scale<float>', but got {name!r:.60}")
+        if not isinstance(defines, Mapping | None):
+            raise TypeError(f"defines must be like {{'BLOCK': 128}}, but got {defines!r:.60}")
         self.source, self.name, self._strided = source, name, strided
         self._function = parts[1]
-        macros = tuple(_macro(*item) for item in (defines or {}).items())
-        # An editor's byte-order mark is skipped only at the start of a file.
-        text = source.removeprefix("\ufeff")
-        self._program = Program(text, name, f"{self._function}.cu", defines=macros)
+        self._macros = [_macro(*item) for item in (defines or {}).items()]
+        # As compiler options, macros such as T would break NVRTC's built-in header.
+        text = "".join(f"#define {macro} {value}\n" for macro, value in self._macros)
+        text += "#line 1\n" + source.removeprefix("\ufeff")
+        self._program = Program(text, name, f"{self._function}.cu")
         # With the probe, one compilation gives both the machine code and the parameters.
         self._probed = dataclasses.replace(self._program, source=text + signature.probe(name))
         self._parameters = functools.cache(self._read_parameters)
         self._launcher = functools.lru_cache(_CACHED_LAUNCHES)(self._bind)
 
     def __repr__(self) -> str:
-        macros = "".join(f", {name}={value}" for name, value in self._program.defines)
+        macros = "".join(f", {name}={value}" for name, value in self._macros)
         return f"<Kernel {self.name}{macros}>"
 
     def __call__(

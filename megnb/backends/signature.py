@@ -13,7 +13,7 @@ _VARIABLE = "megnb_parameters"
 
 
 class Parameter(NamedTuple):
-    """The struct of the same name in signature.cuh."""
+    """`Parameter_` of signature.cuh."""
 
     size: int
     is_pointer: int
@@ -32,11 +32,11 @@ class Parameter(NamedTuple):
 
 def probe(entry: str) -> str:
     """Source that, put after a kernel's, leaves its parameters in the compiled file."""
-    describe = Path(__file__).with_suffix(".cuh").read_text(encoding="utf-8")
+    describer = Path(__file__).with_suffix(".cuh").read_text(encoding="utf-8")
     return (
-        f'\n\n#line 1 "<signature>"\n{describe}#line 1 "<kernel name>"\n'
+        f'\n\n#line 1 "<signature>"\n{describer}#line 1 "<kernel name>"\n'
         f'extern "C" {{ __device__ auto {_VARIABLE} = '
-        f"megnb_signature::Of<decltype(&{entry})>::kValue; }}\n"
+        f"megnb_types::Of_<decltype(&{entry})>::value_; }}\n"
     )
 
 

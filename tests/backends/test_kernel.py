@@ -87,9 +87,18 @@ def test_an_illegal_launch_is_a_launch_error(grid, block, shared_mem):
         SCALE(grid, block, (X, X.copy(), 1, 1, 1), shared_mem=shared_mem)
 
 
+def test_short_macros_do_not_disturb_megnbs_own_source():
+    source = """#include <cuda_fp16.h>
+    #define size 2
+    template <int Scale> __global__ void k(T* y) { *y = Scale * size * __half2float(__half(1)); }"""
+    y = np.zeros(1)
+    megnb.Kernel(source, "k<N>", {"T": "double", "N": 3})(1, 1, (y,))
+    assert y == 6
+
+
 def test_a_compile_error_points_at_the_users_line():
     with pytest.raises(CompileError, match=r"scale\.cu[:(]5\b.*factr"):
-        megnb.Kernel(SOURCE.replace("* factor", "* factr"), "scale")(1, 1, ())
+        megnb.Kernel(SOURCE.replace("* factor", "* factr"), "scale", {"A": 1, "B": 2})(1, 1, ())
 
 
 def test_a_misspelt_name_is_called_that():

@@ -47,7 +47,7 @@ def _build_runtime() -> bytes:
                 Path(name),
                 *(*host.flags, "-shared", f"-I{_HEADERS}", f"{_HERE}/runtime/runtime.cpp"),
                 # Kernels ask for it by this name, and get the copy that is already loaded.
-                *("-Wl,-soname,libmegnb_runtime.so", "-o", "runtime.so"),
+                *("-Wl,-soname,libmegnb_runtime.so", "-lm", "-o", "runtime.so"),
             )
         except compiler.Failure as failure:
             raise BackendError(
@@ -58,9 +58,8 @@ def _build_runtime() -> bytes:
 
 
 def _translation_unit(program: Program) -> str:
-    defines = "".join(f"#define {name} {value}\n" for name, value in program.defines)
     return (
-        f"#include <cuda_runtime.h>\n{rewrite.for_host(defines)}"
+        "#include <cuda_runtime.h>\n"
         f'#line 1 "{program.filename}"\n{rewrite.for_host(program.source)}'
         f'{signature.probe(program.entry)}extern "C" {{ MEGNB_ENTRY({program.entry}) }}\n'
     )
@@ -70,8 +69,8 @@ def _build_kernel(program: Program, files: dict[str, str]) -> bytes:
     host = compiler.find()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        # The source as it was written is there for diagnostics to quote.
-        for file, text in ({program.filename: program.source} | files).items():
+        quoted = program.source.split("#line 1\n")[-1]  # by diagnostics, as it was written
+        for file, text in ({program.filename: quoted} | files).items():
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             (folder / file).write_text(text, encoding="utf-8")
         try:

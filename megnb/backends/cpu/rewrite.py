@@ -9,7 +9,7 @@ _CONSTRUCTS = re.compile(
     rf"""
       {_COMMENT} | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])'
     | (?P<shared> \b(?:{_QUALIFIER}\s*)* __shared__\b (?:\s*{_QUALIFIER})* )
-      (?: (?P<type>[^;\[\]\#]*?) (?P<name>\w+) \s*\[\s*\] (?P<extents>[^;\n]*) ; )?
+      (?P<unsized> [^;\[\#]* \[\s*\] [^;\n]* ; )?
     | \b__launch_bounds__ \s* (?P<bounds>{PARENTHESES}) (?:{_COMMENT}|[^;{{\#/]|/(?![/*]))* \{{
     | (?P<leave> \breturn\s*; )
     """,
@@ -37,9 +37,7 @@ def _replace(found: re.Match[str]) -> str:
 def _shared(found: re.Match[str]) -> str:
     """Drop what __shared__ brings itself, and bind an extern array to the dynamic memory."""
     volatile = "volatile " * ("volatile" in found["shared"])
-    if not (name := found["name"]):
+    if not found["unsized"]:
         return f"__shared__ {volatile}"
-    return (
-        f"static {volatile}{found['type']}(&{name})[]{found['extents']} = "
-        f"reinterpret_cast<decltype({name})>(megnb_dynamic_shared);"
-    )
+    reference = r"(&\1)[]\2 = reinterpret_cast<decltype(\1)>(megnb_dynamic_shared)"
+    return f"static {volatile}" + re.sub(r"(\w+)\s*\[\s*\]([^,;]*)", reference, found["unsized"])

@@ -29,8 +29,7 @@ TEMPLATE = Program(
     __global__ void other() { __shared__ char unrelated[40000]; unrelated[0] = 1; }
     }""",
     "lab::reverse<float, 16>",
-    headers=(("sizes/tile.cuh", "constexpr int kTile = TILE;"),),
-    defines=(("TILE", "1024"),),
+    headers=(("sizes/tile.cuh", "constexpr int kTile = 1024;"),),
 )
 DATA, ADD = Pointer(0, "data", 0, 128, True), Double(1)
 

@@ -182,6 +182,7 @@ SOUND = {
         TILE + "tile[t] = t; __syncwarp(t & 16 ? 0xffff0000 : 0xffff); y[t] = tile[t ^ 1];",
         T ^ 1,
     ),
+    "vote in a branch": ("if (t < 3) y[t] = __ballot_sync(~0u, 1);", (T < 3) * 7),
     "neighbouring bytes": (
         "__shared__ char b[64]; b[t] = t; __syncthreads(); y[t] = b[t ^ 1];",
         T ^ 1,

@@ -7,20 +7,20 @@
 #define __global__
 #define __device__
 #define __host__
-#define __constant__ const
+#define __constant__
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __restrict__  // the host would keep values in registers across a barrier
 #define __restrict
 #define __forceinline__ inline __attribute__((always_inline))
 #define __noinline__ __attribute__((noinline))
-#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __align__(bytes) __attribute__((__aligned__(bytes)))
 #define __builtin_assume(condition) ((void)0)
 #define NULL __null
 
 // Blocks run one at a time, so a static variable serves. The alignment leaves a gap behind each
 // array, and is how build.py tells them from other variables.
-#define __shared__ static __attribute__((used, aligned(65536)))
+#define __shared__ static __attribute__((__used__, __aligned__(65536)))
 
 // For a function whose own loads and stores are not checked.
 #define MEGNB_UNWATCHED \
@@ -58,6 +58,25 @@ __forceinline__ void* memset(void* to, int value, size_t bytes) {
 }
 
 __forceinline__ void* operator new(size_t, void* place) noexcept { return place; }
+
+// For `for (int x : {1, 2})`, which NVRTC takes without a header.
+namespace std {
+
+template <class T>
+class initializer_list {
+ public:
+  constexpr initializer_list() : first_(), count_() {}
+  constexpr const T* begin() const { return first_; }
+  constexpr const T* end() const { return first_ + count_; }
+  constexpr size_t size() const { return count_; }
+
+ private:
+  constexpr initializer_list(const T* first, size_t count) : first_(first), count_(count) {}
+  const T* first_;
+  size_t count_;
+};
+
+}  // namespace std
 
 namespace megnb_host {
 

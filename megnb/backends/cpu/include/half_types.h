@@ -16,16 +16,17 @@ __forceinline__ float round_to_odd(double x) {
   friend __forceinline__ T name(T a, T b) { return a op b; }                    \
   friend __forceinline__ T name##_rn(T a, T b) { return a op b; }
 
+// clang-format off
 // The functions of one value, as `each(scalar name, pair name, function of float)`.
-#define MEGNB_HALF_FUNCTIONS(each)                                                                 \
-  each(__habs, __habs2, fabsf) each(__hneg, __hneg2, -) each(hsqrt, h2sqrt, sqrtf)                 \
-      each(hrsqrt, h2rsqrt, rsqrtf) each(hrcp, h2rcp, __frcp_rn) each(hexp, h2exp, expf)           \
-          each(hexp2, h2exp2, exp2f) each(hexp10, h2exp10, exp10f) each(hlog, h2log, logf)         \
-              each(hlog2, h2log2, log2f) each(hlog10, h2log10, log10f) each(hsin, h2sin, sinf)     \
-                  each(hcos, h2cos, cosf) each(htanh, h2tanh, tanhf) each(hfloor, h2floor, floorf) \
-                      each(hceil, h2ceil, ceilf) each(htrunc, h2trunc, truncf)                     \
-                          each(hrint, h2rint, rintf)
+#define MEGNB_HALF_FUNCTIONS(each)                                                     \
+  each(__habs, __habs2, fabsf)   each(__hneg, __hneg2, -)      each(hrcp, h2rcp, __frcp_rn)  \
+  each(hsqrt, h2sqrt, sqrtf)     each(hrsqrt, h2rsqrt, rsqrtf) each(htanh, h2tanh, tanhf)    \
+  each(hexp, h2exp, expf)        each(hexp2, h2exp2, exp2f)    each(hexp10, h2exp10, exp10f) \
+  each(hlog, h2log, logf)        each(hlog2, h2log2, log2f)    each(hlog10, h2log10, log10f) \
+  each(hsin, h2sin, sinf)        each(hcos, h2cos, cosf)       each(hrint, h2rint, rintf)    \
+  each(hfloor, h2floor, floorf)  each(hceil, h2ceil, ceilf)    each(htrunc, h2trunc, truncf)
 #define MEGNB_HALF_COMPARISONS(each) each(==, eq) each(<, lt) each(<=, le) each(>, gt) each(>=, ge)
+// clang-format on
 
 template <class Format>
 struct Half {
@@ -33,9 +34,18 @@ struct Half {
 
   Half() = default;
   __forceinline__ Half(float x) : bits(x != x ? 0x7fff : Format::narrow(x)) {}
-  template <class T, class = char[__is_class(T) ? -1 : 1]>
-  __forceinline__ Half(T x) : Half(round_to_odd(x)) {}
+  template <class Number, class = char[__is_class(Number) ? -1 : 1]>
+  __forceinline__ Half(Number x) : Half(round_to_odd(x)) {}
   __forceinline__ operator float() const { return Format::widen(bits); }
+
+  // As templates, these leave the plain copies trivial.
+  template <class = void>
+  __forceinline__ Half(const volatile Half& other) : bits(other.bits) {}
+  template <class = void>
+  __forceinline__ void operator=(Half other) volatile {
+    bits = other.bits;
+  }
+  __forceinline__ operator float() const volatile { return Format::widen(bits); }
 
 #define MEGNB_EACH(op, name)                                                               \
   friend __forceinline__ Half operator op(Half a, Half b) { return float(a) op float(b); } \
@@ -57,6 +67,16 @@ struct Half {
   MEGNB_HALF_FUNCTIONS(MEGNB_EACH)
 #undef MEGNB_EACH
 
+  friend __forceinline__ Half& operator++(Half& a) { return a += Half(1); }
+  friend __forceinline__ Half& operator--(Half& a) { return a -= Half(1); }
+  friend __forceinline__ Half operator++(Half& a, int) {
+    const Half old = a;
+    return ++a, old;
+  }
+  friend __forceinline__ Half operator--(Half& a, int) {
+    const Half old = a;
+    return --a, old;
+  }
   friend __forceinline__ Half operator+(Half a) { return a; }
   friend __forceinline__ Half operator-(Half a) { return __hneg(a); }
   friend __forceinline__ bool operator!=(Half a, Half b) { return !(a == b); }

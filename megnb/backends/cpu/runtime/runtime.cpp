@@ -1,5 +1,7 @@
 // The runtime of the cpu backend, which is compiled once and linked to every kernel.
 // This file has the calls that runtime.py makes, and the faults that a kernel raises itself.
+#include <fenv.h>
+
 #include "async_copy.h"
 #include "launch.h"
 #include "memory.h"
@@ -37,7 +39,11 @@ EXPORT bool megnb_begin(const Launch* next) {
 }
 
 EXPORT Status megnb_resume() {
+  fenv_t callers;  // which may flush subnormals, as after torch.set_flush_denormal
+  fegetenv(&callers);
+  fesetenv(FE_DFL_ENV);
   switch_context(&host_context, paused_context);
+  fesetenv(&callers);
   return status;
 }
 

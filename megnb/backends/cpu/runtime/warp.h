@@ -27,7 +27,9 @@ static bool try_meeting(Warp& warp, int id) {
     if (member.wait != wait || member.mask != mask) return false;
     yes |= member.offer ? rest & -rest : 0;
   }
-  if (mask & warp.ran_out) refuse_divergence(id, first_thread(warp, mask & warp.ran_out));
+  // Lanes that skipped a vote or a __syncwarp do no harm, but a shuffle would miss their values.
+  if (wait == kShuffle && mask & warp.ran_out)
+    refuse_divergence(id, first_thread(warp, mask & warp.ran_out));
   if (wait == kSyncWarp) {
     shared_memory.sync_lanes(&warp - warps, lanes, !(warp.present & ~mask));
   } else if (wait == kGather) {
