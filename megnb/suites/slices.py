@@ -16,10 +16,10 @@ _ALL, _LAST = slice(None), slice(-1, None)
 
 
 class Part(NamedTuple):
-    """The call with `changes` to its arguments gives `result[index]`, for each result."""
+    """The call with `changes` to its arguments gives `result[where]`, for each result."""
 
     changes: dict[str, Any]
-    index: tuple[slice, ...]
+    where: tuple[slice, ...]
 
 
 def _local_forward(src: Any, filter: Any, **_: Any) -> Part:
@@ -74,12 +74,14 @@ def _lsq(src: Any, reduce: bool = False, **others: Any) -> Part | None:
     return Part({name: x[index[-x.ndim :]] for name, x in arrays.items()}, index)
 
 
-_LOCAL = {
+Slicer = Callable[..., Part | None]
+
+_LOCAL: dict[str, Slicer] = {
     "local_forward": _local_forward,
     "local_backward_data": _local_backward_data,
     "local_backward_filter": _local_backward_filter,
 }
-SLICERS: dict[str, Callable[..., Part | None]] = {
+SLICERS: dict[str, Slicer] = {
     **{group + name: slicer for group in ("", "group_") for name, slicer in _LOCAL.items()},
     "images2neibs_forward": _images2neibs_forward,
     "images2neibs_backward": _images2neibs_backward,

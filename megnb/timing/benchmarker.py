@@ -103,7 +103,7 @@ class Benchmarker(CaseSettings):
         operator, default = self._operator, "models" if self._backend.name == "cuda" else "quick"
         if callable(operator.workloads):
             return operator.workloads(os.fspath(name or default))
-        if not operator.workloads:
+        if not isinstance(operator.workloads, Mapping) or not operator.workloads:
             raise ValueError(
                 f"{operator.name} has no workloads: pass a list of cases, or give it workloads="
             )
@@ -144,7 +144,7 @@ class Benchmarker(CaseSettings):
             dtype,
             "skipped",
             *call.cost,
-            floor_us=limits and ceilings.floor_us(limits, call.cost, dtype),
+            floor_us=ceilings.floor_us(limits, call.cost, dtype) if limits else None,
         )
         if not (reason := _why_too_large(call, self._backend)):
             try:

@@ -93,7 +93,7 @@ def copy(array: Array) -> Array:
 
 
 def to_host(backend: Backend, array: Array) -> np.ndarray:
-    return backend.to_host(copy(array))
+    return backend.to_host(array if array.flags.c_contiguous else copy(array)).copy()
 
 
 def differences(

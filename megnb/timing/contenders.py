@@ -31,7 +31,7 @@ class Contender:
             from megnb.peers import graphs
 
             return graphs.captured(self.on_tensors(operands))
-        bound = operands.call.bind(self.function, operands.inputs, operands.outputs)
+        bound: Impl = operands.call.bind(self.function, operands.inputs, operands.outputs)
         return functools.partial(bound, algo=self.algo) if self.algo else bound
 
     def on_tensors(self, operands: Operands) -> Callable[[], Any]:

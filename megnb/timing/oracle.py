@@ -54,9 +54,9 @@ class Oracle:
         for number, (result, expected) in enumerate(zip(results, self._expected, strict=True)):
             if self._whole and (found := self._against_whole(number, result, "the naive kernel")):
                 return found
-            part = bulk.to_host(self._backend, result[*self._part.index, ...])
+            part = bulk.to_host(self._backend, result[*self._part.where, ...])
             if message := compare(part, expected).message:
-                return f"In a slice of the result: {message}" if self._part.index else message
+                return f"In a slice of the result: {message}" if self._part.where else message
         return ""
 
     def objection_to_peer(self, results: Sequence[Array]) -> str:
@@ -101,8 +101,8 @@ class Oracle:
             return Tolerance()
         tail = bulk.to_host(self._backend, whole.reshape(-1)[-SAMPLED:])
         typical, unit = max(map(_typical, (expected.value, tail))), roundoff(whole.dtype)
-        summed = ROUNDINGS_PER_TERM * ((expected.terms or 0) + SPARE_TERMS)
-        summed *= min(unit, roundoff(FLOAT32))
+        roundings = ROUNDINGS_PER_TERM * ((expected.terms or 0) + SPARE_TERMS)
+        summed = roundings * min(unit, roundoff(FLOAT32))
         loose = max(PEER_ROUNDINGS * unit, PEER_LEAST_ERROR) if peer else 0.0
         underflow = float(ml_dtypes.finfo(whole.dtype).smallest_subnormal)
         return Tolerance((summed + loose) * typical + underflow, 3 * unit + loose)

@@ -58,6 +58,9 @@ class Timings:
     def __len__(self) -> int:
         return len(self.records)
 
+    def __bool__(self) -> bool:
+        return self.passed
+
     def __iter__(self) -> Iterator[TimingRecord]:
         return iter(self.records)
 

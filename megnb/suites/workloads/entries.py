@@ -61,8 +61,8 @@ def _local(
             f"{out_channels} out_channels"
         )
     slide = window_of(tuple(image), window, params["pad"], params["stride"], params["dilate"])
-    filter = (*slide.positions, channels // groups, *slide.taps, out_channels // groups)
-    filter = (groups, *filter) if grouped else filter
+    weights = (*slide.positions, channels // groups, *slide.taps, out_channels // groups)
+    filter = (groups, *weights) if grouped else weights
     dst = local.Family(grouped).describe_forward(src, Spec(filter, src.dtype), **params).dst.shape
     passes = {
         "forward": (src.shape, filter, None),
