@@ -1,0 +1,107 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from megnb.records import CheckRecord, TimingRecord
+from megnb.timing.compare import compare
+
+PASSED = CheckRecord("flip", "megnb", "cuda", "quick", "a case", "float32", "passed")
+FAILED = replace(PASSED, status="failed")
+BLANK = TimingRecord("flip", "megnb", "cuda", "a workload", "a case", "float32", "skipped")
+
+
+def timed(us, *, scatter=0.01, count=21, **fields):
+    samples = list(us * (1 + scatter * np.linspace(-1, 1, count))) if count > 1 else [us]
+    return replace(BLANK, status="timed", cold_us=us, samples_us=samples, **fields)
+
+
+def between(old, new, same_device=True, **options):
+    old, new = (
+        SimpleNamespace(
+            checks=[row for row in rows if isinstance(row, CheckRecord)],
+            timings=[row for row in rows if isinstance(row, TimingRecord)],
+        )
+        for rows in (old, new)
+    )
+    return compare(old, new, same_device=same_device, **options)
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict"),
+    [
+        (timed(115), "slower"),
+        (timed(115, count=5), "slower"),
+        (timed(85), "faster"),
+        (timed(103), "same"),
+        (timed(115, scatter=0.9), "unclear"),
+        (timed(100, scatter=0.9), "unclear"),
+        (timed(300, count=1), "unclear"),
+    ],
+)
+def test_a_verdict_needs_both_a_change_and_steady_samples(new, verdict):
+    comparison = between([timed(100, count=5)], [new])
+    assert [change.verdict for change in comparison.changes] == [verdict]
+    assert comparison.objections() == ["1 case is slower"] * (verdict == "slower")
+
+
+def test_the_threshold_is_in_percent():
+    (tight,), (loose,) = (between([timed(100)], [timed(104)], threshold=x).changes for x in (3, 5))
+    assert (tight.verdict, loose.verdict, tight.percent) == ("slower", "same", pytest.approx(4))
+
+
+@pytest.mark.parametrize("threshold", [-1, float("nan"), float("inf")])
+def test_a_threshold_that_is_no_percentage_is_refused(threshold):
+    with pytest.raises(ValueError, match="threshold"):
+        between([], [], threshold=threshold)
+
+
+@pytest.mark.parametrize(
+    ("backend", "same_device", "reason"), [("cpu", True, "emulated"), ("cuda", False, "devices")]
+)
+def test_unlike_times_get_no_verdict_and_fail_only_if_strict(backend, same_device, reason):
+    comparison = between([timed(1, backend=backend)], [timed(9, backend=backend)], same_device)
+    assert [change.verdict for change in comparison.changes] == [None]
+    assert not comparison.objections()
+    assert reason in comparison.objections(strict=True)[0]
+
+
+def test_strict_cannot_pass_without_measuring():
+    assert between([PASSED], [PASSED]).objections(strict=True) == ["no case was timed in both runs"]
+    assert not between([timed(1)], [timed(1)]).objections(strict=True)
+
+
+def test_a_slower_or_failing_peer_is_no_regression():
+    old = [timed(100, impl="eager"), timed(100, impl="compiled")]
+    comparison = between(old, [timed(200, impl="eager"), replace(old[1], status="failed")])
+    assert (comparison.changes[0].verdict, comparison.lost) == ("slower", old[1:])
+    assert not comparison.objections()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ([PASSED], [FAILED]),
+        ([], [FAILED]),
+        ([PASSED], [FAILED, PASSED]),
+        ([timed(1)], [replace(BLANK, status="wrong")]),
+    ],
+)
+def test_a_new_failure_is_a_regression_on_any_device(old, new):
+    comparison = between(old, new, same_device=False)
+    assert comparison.newly_failing == new[:1]
+    assert comparison.objections() == ["1 case is newly failing"]
+
+
+def test_an_old_failure_is_no_regression_and_its_end_is_listed():
+    assert not between([FAILED], [FAILED]).objections()
+    assert between([FAILED], [PASSED]).newly_passing == [PASSED]
+
+
+def test_cases_that_came_or_went_are_listed_and_a_skip_counts_as_gone():
+    kept, came = timed(1, case="kept"), timed(1, case="new")
+    comparison = between([PASSED, timed(1), kept], [BLANK, kept, came])
+    assert (comparison.added, comparison.lost) == ([came], [PASSED, timed(1)])
+    assert not comparison.objections()
+    assert comparison.objections(strict=True) == ["2 cases are lost"]
