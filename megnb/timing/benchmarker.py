@@ -24,7 +24,7 @@ from megnb.timing.results import Timings
 from megnb.timing.trial import Outcome, Trial
 
 PEER_CHOICES = ("none", *roles.PEERS)
-EMULATED = Cost(bytes=16 * 2**20, flops=50 * 10**6)  # about a second for each call
+EMULATED = Cost(bytes=16 * 2**20, flops=10**8)  # about a second for each call
 CASE_SECONDS, RUN_SECONDS = 0.05, 10.0  # of sampling for each contender, whichever is less
 LEAST_OF_FLOOR = 0.85
 NOISY_ERROR = 0.02  # of the median

@@ -41,6 +41,8 @@ def read(path: Path) -> list[Workload]:
         raise ValueError(f"{path}: it is nested too deeply to be a list of workloads") from None
     except (UnicodeError, yaml.reader.ReaderError) as error:
         raise ValueError(f"{path}: it is not plain text ({error}): save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path}: it is not valid JSON: {error}") from None
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise ValueError(f"{path}: {error}") from None
 
