@@ -76,13 +76,13 @@ def _lsq(src: Any, reduce: bool = False, **others: Any) -> Part | None:
 
 Slicer = Callable[..., Part | None]
 
-_LOCAL: dict[str, Slicer] = {
+SLICERS: dict[str, Slicer] = {
     "local_forward": _local_forward,
     "local_backward_data": _local_backward_data,
     "local_backward_filter": _local_backward_filter,
-}
-SLICERS: dict[str, Slicer] = {
-    **{group + name: slicer for group in ("", "group_") for name, slicer in _LOCAL.items()},
+    "group_local_forward": _local_forward,
+    "group_local_backward_data": _local_backward_data,
+    "group_local_backward_filter": _local_backward_filter,
     "images2neibs_forward": _images2neibs_forward,
     "images2neibs_backward": _images2neibs_backward,
     "flip": _flip,

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from megnb import backends, records
 from megnb.backends.base import Backend
+from megnb.checking.progress import progress
 from megnb.checking.settings import CaseSettings
 from megnb.operators.call import Call
 from megnb.operators.operator import Operator
@@ -19,7 +20,6 @@ from megnb.suites import workloads as workload_sets
 from megnb.suites.case import Case, Entry
 from megnb.timing import bulk, ceilings, contenders, noise, operands, roles, warm
 from megnb.timing.contenders import Contender, Impl
-from megnb.timing.progress import progress
 from megnb.timing.results import Timings
 from megnb.timing.trial import Outcome, Trial
 

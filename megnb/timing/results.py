@@ -8,6 +8,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from megnb.checking import CheckError
 from megnb.records import CeilingRecord, TimingRecord
 from megnb.timing import roles
 
@@ -36,8 +37,6 @@ class Timings:
         return not self.failures and any(row.status == "timed" for row in self.records)
 
     def assert_passed(self) -> None:
-        from megnb.checking import CheckError
-
         if not self.passed:
             rows = (self.failures or self.records)[:SHOWN_FAILURES]
             lines = [f"{x.operator}, {x.impl}, {x.workload}, {x.dtype}: {x.message}" for x in rows]
@@ -122,7 +121,7 @@ def _cells(row: TimingRecord, best: TimingRecord) -> dict[str, str]:
         "workload": row.workload,
         "type": row.dtype,
         "implementation": row.impl,
-        "emulated ms": "" if cold else _figure(row.cold_us and row.cold_us / 1e3),
+        "emulated µs": "" if cold else _figure(row.cold_us, 0),
         "cold µs": _figure(cold),
         "spread µs": _figure(cold and row.spread_us, 2),
         "× best": _figure(cold and best.cold_us and cold / best.cold_us, 2),

@@ -51,7 +51,7 @@ def test_emulated_times_are_labelled_and_have_no_floor_rates_or_peers():
         ("megnb", "cpu", None, None),
         ("naive", "cpu", None, None),
     ]
-    assert "emulated ms" in repr(timings)
+    assert "emulated µs" in repr(timings)
     assert "GB/s" not in repr(timings)
 
 
