@@ -75,9 +75,8 @@ def margins(
 
 def _per_position(bias: Tensor, output: Tensor) -> Tensor:
     _library.require_beside("bias", bias, output)
-    if bias.dtype != output.dtype and not (
-        torch.amp.is_autocast_available(output.device.type)
-        and torch.is_autocast_enabled(output.device.type)
+    if bias.dtype != output.dtype and (
+        bias.is_meta or not torch.is_autocast_enabled(bias.device.type)
     ):
         raise TypeError(f"bias has type {bias.dtype}, but input has {output.dtype}")
     if bias.shape == output.shape[1:]:
