@@ -1,6 +1,7 @@
 """The quantiser of "Learned Step Size Quantization" (Esser et al., 2020) as a module."""
 
 import math
+import operator
 from typing import Any
 
 import torch
@@ -94,7 +95,7 @@ class LSQFakeQuantize(LazyModuleMixin, nn.Module):
         axis = self.channel_axis or 0
         if not -input.dim() <= axis < input.dim():
             raise ValueError(f"channel_axis is {axis}, but input has shape {tuple(input.shape)}")
-        return axis % input.dim()
+        return operator.index(axis % input.dim())  # the compiler may have made it symbolic
 
     @torch.no_grad()
     def _set_first_step(self, input: Tensor) -> None:
