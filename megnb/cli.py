@@ -13,6 +13,7 @@ import click
 
 from megnb.backends.base import BackendError
 from megnb.timing.compare import DEFAULT_THRESHOLD
+from megnb.version import VERSION
 
 
 class WrongCall(click.ClickException):
@@ -20,7 +21,7 @@ class WrongCall(click.ClickException):
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(package_name="megnb")
+@click.version_option(VERSION, prog_name="megnb")
 def main() -> None:
     """Check and time GPU kernels through notebooks.
 

@@ -19,8 +19,9 @@ from megnb.backends.base import BackendError
 from megnb.report import shipped
 from megnb.report.results import Environment
 from megnb.suites.workloads.entries import nearest
+from megnb.version import VERSION
 
-_PACKAGES = ("megnb", "numpy", "cupy", "cupy-cuda12x", "cupy-cuda13x", "torch")
+_PACKAGES = ("numpy", "cupy", "cupy-cuda12x", "cupy-cuda13x", "torch")
 _IDLE_MIB = 100  # a card that nobody uses shows less memory than this in use
 
 
@@ -41,7 +42,7 @@ def probe(backend: str | None) -> Device:
 
 
 def describe(device: Device, command: str = "", seed: int = 0) -> Environment:
-    versions = {"python": platform.python_version()}
+    versions = {"megnb": VERSION, "python": platform.python_version()}
     for package in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)

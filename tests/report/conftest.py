@@ -1,6 +1,9 @@
+import contextlib
+import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import nbformat
@@ -15,16 +18,17 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 class Command:
-    """The command line as a user calls it, from a checkout that need not be installed."""
+    """The command line as a user calls it."""
 
-    def __init__(self, package_root):
-        self.variables = os.environ | {
-            "PYTHONPATH": os.pathsep.join([str(package_root), *sys.path])
-        }
+    def __init__(self, *program, **variables):
+        self.program, self.variables = program, os.environ | variables
+
+    def using(self, *program, **variables):
+        return Command(*program or self.program, **self.variables | variables)
 
     def start(self, *arguments, cwd, **variables):
         return subprocess.Popen(
-            [sys.executable, "-m", "megnb", *map(str, arguments)],
+            [*map(str, self.program + arguments)],
             cwd=cwd,
             env=self.variables | variables,
             stdout=subprocess.PIPE,
@@ -34,8 +38,31 @@ class Command:
 
     def run(self, *arguments, cwd, **variables):
         process = self.start(*arguments, cwd=cwd, **variables)
-        output, _ = process.communicate(timeout=600)
+        output, _ = process.communicate(timeout=900)
         return process.returncode, output
+
+    @contextlib.contextmanager
+    def lab(self, folder, home):
+        """Run `megnb lab` on loopback with its settings in `home`, and yield its URL and token."""
+        places = ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_WORKSPACES_DIR")
+        variables = dict.fromkeys(places, str(home))
+        options = ("--no-browser", "--ip=127.0.0.1", "--port=0", "--log-level=ERROR")
+        offline = (
+            "--LabApp.extension_manager=readonly",
+            "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        )
+        process = self.start("lab", folder, *options, *offline, cwd=home, **variables)
+        try:
+            deadline = time.monotonic() + 120
+            while not any(home.glob("jpserver-*-open.html")):
+                assert process.poll() is None, process.stdout.read()
+                assert time.monotonic() < deadline
+                time.sleep(0.2)
+            server = json.loads(next(home.glob("jpserver-*.json")).read_text())
+            yield f"http://127.0.0.1:{server['port']}", server["token"]
+        finally:
+            process.terminate()
+            process.communicate(timeout=60)
 
 
 class Make:
@@ -89,7 +116,9 @@ class Make:
 
 @pytest.fixture(scope="session")
 def command():
-    return Command(CHECKOUT)
+    """Runs this checkout, which need not be installed."""
+    paths = [str(CHECKOUT), os.environ.get("PYTHONPATH", "")]
+    return Command(sys.executable, "-m", "megnb", PYTHONPATH=os.pathsep.join(filter(None, paths)))
 
 
 @pytest.fixture(scope="session")
