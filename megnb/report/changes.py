@@ -1,7 +1,7 @@
 """Show how two runs compare: as text for the terminal, and as a page."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from megnb import plots
 from megnb.records import TimingRecord
@@ -74,7 +74,8 @@ class Changes:
     def text(self) -> str:
         parts = [f"old: {_label(self.old)}\nnew: {_label(self.new)}"]
         if self.times:
-            parts.append(self.times.text())
+            # A terminal shows the end, so what matters most goes last.
+            parts.append(replace(self.times, rows=self.times.rows[::-1]).text())
         for title, table in self.cases.items():
             hidden = len(table.rows) - _MOST_PRINTED
             more = f"\nand {count(hidden, 'more case')} on the page" * (hidden > 0)

@@ -131,8 +131,8 @@ def _checked_anything(found: Run | NotebookRun) -> bool:
 def _tally(found: Run | NotebookRun) -> str:
     statuses = _statuses(found)
     phrases = {
-        "passed": f"{count(statuses['passed'], 'check')} passed",
-        "timed": f"{count(statuses['timed'], 'timed result')} verified",
+        "passed": count(statuses["passed"], "check"),
+        "timed": count(statuses["timed"], "timed result"),
         "skipped": f"{statuses['skipped']:,} skipped",
     }
     return ", ".join(phrase for status, phrase in phrases.items() if statuses[status])

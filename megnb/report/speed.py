@@ -39,17 +39,18 @@ def speedup(group: Sequence[Result], rival: str) -> float | None:
     return geometric_mean(ratios) if ratios else None
 
 
-def headline(timings: Iterable[TimingRecord]) -> tuple[str, str] | None:
-    """One figure and its caption, for a user's best implementation or else for ours."""
+def headline(timings: Iterable[TimingRecord]) -> list[tuple[str, str]]:
+    """Figures and their captions against the first two rivals, for a user's best or for ours."""
     by_impl = defaultdict(list)
     for result in results(timings):
         by_impl[result.record.impl].append(result)
     impls = [impl for impl in by_impl if impl != roles.OURS] or list(by_impl)
-    for rival, label in (RIVALS | {roles.OURS: roles.OURS}).items():
+    figures = []
+    for rival, label in RIVALS.items():
         if gains := [(gain, impl) for impl in impls if (gain := speedup(by_impl[impl], rival))]:
             gain, impl = max(gains)
-            return _times(gain), f"{impl} " * (impl != roles.OURS) + f"vs {label}"
-    return None
+            figures.append((_times(gain), f"{impl} " * (impl != roles.OURS) + f"vs {label}"))
+    return figures[:2]
 
 
 def by_notebook(run: Run) -> Table:

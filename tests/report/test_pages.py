@@ -44,7 +44,7 @@ def test_a_users_implementation_takes_the_headline(make):
     timings = [
         make.timing("a", time, impl) for impl, time in (("megnb", 1), ("mine", 2), ("eager", 6))
     ]
-    assert speed.headline(timings) == ("3.00×", "mine vs PyTorch eager")
+    assert speed.headline(timings) == [("3.00×", "mine vs PyTorch eager")]
 
 
 def test_the_index_opens_on_the_verdict_then_speedups_then_the_machine(measured, make, tmp_path):
