@@ -23,8 +23,18 @@ class Cell(NamedTuple):
     broke: bool = False
 
 
-def render(notebook: NotebookNode, folder: Path) -> Iterator[Cell]:
+def render(notebook: NotebookNode, folder: Path) -> list[Cell]:
     """`folder` holds the pictures that the notebook's prose refers to."""
+    shown: list[Cell] = []
+    for cell in _cells(notebook, folder):
+        # Code that shows nothing shares a fold with the code after it.
+        if shown and cell.code and not (cell.broke or shown[-1].broke or shown[-1].body):
+            cell = cell._replace(code=shown.pop().code + cell.code)
+        shown.append(cell)
+    return shown
+
+
+def _cells(notebook: NotebookNode, folder: Path) -> Iterator[Cell]:
     widgets = notebook.metadata.get("widgets", {}).get(_WIDGET_STATE, {}).get("state", {})
     for cell in notebook.cells:
         if cell.cell_type == "markdown":

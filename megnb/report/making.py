@@ -11,7 +11,6 @@ import nbformat
 from megnb.report import environment, findings, folder, jobs, results, runner, speed
 from megnb.report.environment import Device
 from megnb.report.jobs import Job, Options
-from megnb.report.pages import write_pages
 from megnb.report.results import Run
 from megnb.report.tables import printable
 
@@ -38,6 +37,8 @@ def prepare(targets: Sequence[str], options: Options, out: Path | None) -> Reque
 
 
 def make(request: Request, timeout: int, command: str) -> Run:
+    from megnb.report.pages import write_pages  # a wrong call need not wait for matplotlib
+
     before = environment.describe(request.device, command, request.seed)
     notebooks = runner.run(request.jobs, request.device.backend, timeout)
     run = Run(environment.reviewed(before, request.device), notebooks)

@@ -49,7 +49,7 @@ def _pictures(run: Run) -> dict[str, Picture]:
 
 
 def _notebook_page(run: Run, notebook: NotebookRun, executed: Path, source: Path) -> bytes:
-    shown = list(cells.render(nbformat.read(executed, 4), source)) if executed.exists() else []
+    shown = cells.render(nbformat.read(executed, 4), source) if executed.exists() else []
     return render(
         "notebook.html",
         run=run,
