@@ -99,7 +99,7 @@ def time_once(workloads, planted):
         if planted:
             slowdowns.append(planter.plant(call))
         results = megnb.Benchmarker(call.operator, peers="none").run([call.case])
-        assert results.passed, results
+        results.assert_passed()
         timings += results.records
     return SimpleNamespace(checks=[], timings=timings, slowdowns=slowdowns)
 

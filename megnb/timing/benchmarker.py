@@ -212,7 +212,7 @@ def _row(blank: TimingRecord, outcome: Outcome) -> TimingRecord:
     host = [] if outcome.contender.is_peer else series.host
     return replace(
         row,
-        cold_us=median(samples),
+        cold_us=round(median(samples), 4),
         spread_us=round(noise.spread(samples), 3),
         hot_us=round(median(series.hot), 3) if series.hot else None,
         host_us=round(median(host), 3) if host else None,

@@ -1,6 +1,7 @@
 """Take one sample of a call: between CUDA events on a GPU, or by the host's clock if emulated."""
 
 import functools
+import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from megnb.timing import launch
 
 HOLD_SECONDS = 0.02  # far above any call's host time, and soon over if the call synchronises
 EVICTED_CACHES = 4  # L2 is not strictly LRU, so reading its size once leaves lines behind
+MOST_FILLERS = 3
 IDLE_SECONDS = 0.5  # after which a card may have lowered its clocks
 WAKE_SECONDS = 0.03
 
@@ -61,6 +63,8 @@ class CudaClock:
         timeout = np.uint64(HOLD_SECONDS * 1e9)
         hold = launch.variant("probes.cu", "hold")
         self._hold = launch.prepare(backend, hold, 1, self._released, self._expired, timeout)
+        self._nothing = launch.prepare(backend, launch.variant("probes.cu", "nothing"), 1)
+        self._random = random.Random(0)
         pieces = EVICTED_CACHES * backend.card.l2_bytes // 16
         zeros = xp.zeros(16 * pieces, np.uint8)
         evict = launch.variant("probes.cu", "evict")
@@ -74,6 +78,10 @@ class CudaClock:
                 self._wait()
 
     def held(self, call: Callable[[], Any], *, cold: bool) -> Sample | None:
+        # Every so many commands, one takes a microsecond longer. Rounds of equal length can fall in
+        # step with that and charge it all to one contender, so their length is varied.
+        for _ in range(self._random.randint(0, MOST_FILLERS)):
+            self._nothing()
         if cold:
             self._evict()
         with self.holding():
