@@ -4,8 +4,6 @@ import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from statistics import median
 from typing import Any, Self
 
 from megnb import backends, records
@@ -15,19 +13,17 @@ from megnb.checking.settings import CaseSettings
 from megnb.operators.call import Call
 from megnb.operators.operator import Operator
 from megnb.problems.base import Cost, is_integer
-from megnb.records import CeilingRecord, TimingRecord
 from megnb.suites import workloads as workload_sets
 from megnb.suites.case import Case, Entry
-from megnb.timing import bulk, ceilings, contenders, noise, operands, roles, warm
+from megnb.timing import bulk, ceilings, contenders, operands, roles, selection, warm
 from megnb.timing.contenders import Contender, Impl
 from megnb.timing.results import Timings
+from megnb.timing.rows import rows_of
 from megnb.timing.trial import Outcome, Trial
 
 PEER_CHOICES = ("none", *roles.PEERS)
 EMULATED = Cost(bytes=16 * 2**20, flops=10**8)  # about a second for each call
 CASE_SECONDS, RUN_SECONDS = 0.05, 10.0  # of sampling for each contender, whichever is less
-LEAST_OF_FLOOR = 0.85
-NOISY_ERROR = 0.02  # of the median
 
 Workloads = str | os.PathLike[str] | Sequence[Case | Sequence[Entry]]
 
@@ -84,11 +80,12 @@ class Benchmarker(CaseSettings):
         """Time a set of workloads by name, those of a YAML or JSON file, or a list of cases.
 
         The default is "models" on a GPU and "quick" on the cpu backend. `dtypes` keeps only those
-        types. With `record=False` the rows stay out of a report.
+        types, and a set that lacks one is timed whole in it. With `record=False` the rows stay
+        out of a report.
         """
         peers = self._peers or roles.EAGER
         if workloads is None or isinstance(workloads, str | os.PathLike):
-            cases = self._select(self._named(workloads), dtypes, params=False)
+            cases = self._named(workloads, dtypes)
             peers = "none" if workloads in workload_sets.WITHOUT_PEERS else peers
         else:
             cases = self._select(workloads, dtypes, params=True)
@@ -99,19 +96,15 @@ class Benchmarker(CaseSettings):
             records.journal(timings.records)
         return timings
 
-    def _named(self, name: str | os.PathLike[str] | None) -> Sequence[Case]:
-        operator, default = self._operator, "models" if self._backend.name == "cuda" else "quick"
-        if callable(operator.workloads):
-            return operator.workloads(os.fspath(name or default))
-        if not isinstance(operator.workloads, Mapping) or not operator.workloads:
-            raise ValueError(
-                f"{operator.name} has no workloads: pass a list of cases, or give it workloads="
-            )
-        sets = operator.workloads
-        name = os.fspath(name or (default if default in sets else next(iter(sets))))
-        if name not in sets:
-            raise ValueError(f"workloads is {name!r}, but {operator.name} has {', '.join(sets)}")
-        return sets[name]
+    def _named(self, name: str | os.PathLike[str] | None, dtypes: Any) -> list[Case]:
+        named = selection.named_cases(self._operator, name, self._backend.name)
+        cases = self._select(named, dtypes, params=False)
+        if not dtypes:
+            return cases
+        listed = {case.dtypes.get(0) for case in cases}
+        retyped = self._select(selection.untyped(named), dtypes, params=False)
+        missing = (case for case in retyped if case.dtypes.get(0) not in listed)
+        return cases + [case for case in missing if selection.takes_types(self._operator, case)]
 
     def _time(self, cases: Sequence[Case], peers: str) -> Timings:
         if not cases:
@@ -126,33 +119,20 @@ class Benchmarker(CaseSettings):
         with _session(backend, with_torch=rivals_run):
             limits = ceilings.measure(backend) if backend.name == "cuda" else None
             for call in progress(calls, f"timing {self._operator.name}"):
-                rows += self._rows(call, self._contenders + rivals, seconds, limits)
+                outcomes = self._outcomes(call, self._contenders + rivals, seconds)
+                rows += rows_of(call, backend.name, limits, outcomes)
                 if rivals_run:
                     bulk.release(backend)
         return Timings(rows, limits)
 
-    def _rows(
-        self, call: Call, field: list[Contender], seconds: float, limits: CeilingRecord | None
-    ) -> list[TimingRecord]:
-        dtype = call.dtype.name
-        blank = TimingRecord(
-            self._operator.name,
-            "",
-            self._backend.name,
-            call.case.name or str(call),
-            str(call),
-            dtype,
-            "skipped",
-            *call.cost,
-            floor_us=ceilings.floor_us(limits, call.cost, dtype) if limits else None,
-        )
+    def _outcomes(self, call: Call, field: list[Contender], seconds: float) -> list[Outcome]:
         if not (reason := _why_too_large(call, self._backend)):
             try:
                 trial = Trial(operands.Operands(call, self._backend, self._seed), field)
-                return _best_of_each([_row(blank, x) for x in trial.run(seconds, self._times)])
+                return trial.run(seconds, self._times)
             except MemoryError:
                 reason = "too large: its operands and expected results ran out of memory"
-        return _best_of_each([replace(blank, impl=x.name, message=reason) for x in field])
+        return [Outcome(contender, "skipped", reason) for contender in field]
 
 
 @contextmanager
@@ -193,39 +173,3 @@ def _why_too_large(call: Call, backend: Backend) -> str:
 
 def _mib(size: int) -> str:
     return f"{size / 2**20:,.1f} MiB"
-
-
-def _row(blank: TimingRecord, outcome: Outcome) -> TimingRecord:
-    row = replace(
-        blank, impl=outcome.contender.name, status=outcome.status, message=outcome.message
-    )
-    if outcome.status != "timed":
-        return row
-    series, floor = outcome.series, blank.floor_us
-    samples = [round(sample, 3) for sample in series.cold]
-    flags = [series.unheld] if series.unheld else []
-    if floor and median(samples) < LEAST_OF_FLOOR * floor:
-        flags.append(f"under {LEAST_OF_FLOOR} of the floor")
-    if floor and len(samples) > 2 and noise.median_error(samples) > NOISY_ERROR:
-        flags.append("noisy")
-    # A graph's replay says nothing of what the formula costs the host.
-    host = [] if outcome.contender.is_peer else series.host
-    return replace(
-        row,
-        cold_us=round(median(samples), 4),
-        spread_us=round(noise.spread(samples), 3),
-        hot_us=round(median(series.hot), 3) if series.hot else None,
-        host_us=round(median(host), 3) if host else None,
-        samples_us=samples,
-        flags=flags,
-    )
-
-
-def _best_of_each(rows: list[TimingRecord]) -> list[TimingRecord]:
-    """Of rows with one name, keep the fastest, or the first if none has a figure."""
-    best: dict[str, TimingRecord] = {}
-    for row in rows:
-        held = best.setdefault(row.impl, row)
-        if row.cold_us is not None and (held.cold_us is None or row.cold_us < held.cold_us):
-            best[row.impl] = row
-    return list(best.values())

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megnb.backends.arrays import VECTOR_BYTES, Array, Operand, kind_of
+from megnb.backends.arrays import VECTOR_BYTES, Array, kind_of
 from megnb.backends.base import Backend
-from megnb.kernels.plan import round_up
+from megnb.checking.memory import NAN_BYTE, Guarded, fill_bytes
 from megnb.kernels.source import c_bits, c_type
 from megnb.problems.base import FLOATS, Spec
 from megnb.suites.case import Generator, Layout
@@ -24,52 +24,35 @@ class Tolerance(NamedTuple):
     relative: float = 0.0
 
 
-class Storage:
-    """An `array` in a given layout, and the `memory` under it."""
-
-    def __init__(self, backend: Backend, dtype: np.dtype, layout: Layout) -> None:
-        self._backend, self._spec = backend, Spec(layout.shape, dtype)
-        self._start, self._strides, size = _placement(dtype, layout)
-        self.memory = backend.xp.empty(size, np.uint8)
-        self.array = self._view(self.memory)
+class Storage(Guarded):
+    """An array in a given layout that is filled on the backend, in the order of its stream."""
 
     def drawer(self, generator: Generator, seed: int) -> Callable[[], None]:
         """Return a call that queues a fill with pieces of one sample of `generator`."""
-        return self._filler(_pool(self._backend, generator, self._spec.dtype), seed)
+        return self._filler(_pool(self._backend, generator, self.operand.dtype), seed)
 
     def writer(self, values: np.ndarray) -> Callable[[], None]:
         """Return a call that queues a fill with `values`."""
-        image = np.zeros(self.memory.size, np.uint8)
-        self._view(image)[...] = values
+        image = np.full(self._size, NAN_BYTE, np.uint8)
+        self.view(image)[...] = values
         return self._filler(self._backend.xp.asarray(image), 0)
 
     def _filler(self, pool: Array, seed: int) -> Callable[[], None]:
-        count, pieces = self.memory.size // VECTOR_BYTES, pool.size // VECTOR_BYTES
-        arguments = self.memory, np.int64(count), pool, np.uint64(pieces), np.uint64(seed)
+        count, pieces = self._size // VECTOR_BYTES, pool.size // VECTOR_BYTES
+        arguments = self._bytes, np.int64(count), pool, np.uint64(pieces), np.uint64(seed)
         return launch.prepare(self._backend, launch.variant("bulk.cu", "fill"), count, *arguments)
-
-    def _view(self, memory: Array) -> Array:
-        if isinstance(memory, np.ndarray):
-            return np.ndarray(*self._spec, memory, self._start, self._strides)
-        return self._backend.xp.ndarray(*self._spec, memory.data + self._start, self._strides)
-
-
-def footprint(dtype: np.dtype, layout: Layout) -> int:
-    return _placement(dtype, layout)[2]
 
 
 def random(backend: Backend, spec: Spec, seed: int) -> Array:
-    storage = Storage(backend, spec.dtype, Layout(spec.shape))
+    storage = Storage(backend, Layout(spec.shape), spec.dtype)
     storage.drawer(Normal(), seed)()
     return storage.array
 
 
 def poison(array: Array) -> None:
-    """Fill a contiguous array with ones, which are NaN in every float type."""
-    if not isinstance(array, np.ndarray):
-        array.data.memset_async(0xFF, array.nbytes)
-    elif array.flags.writeable:
-        array.reshape(-1).view(np.uint8).fill(0xFF)
+    """Fill a contiguous array with NaN, unless it is read-only."""
+    if not isinstance(array, np.ndarray) or array.flags.writeable:
+        fill_bytes(array.reshape(-1).view(np.uint8), NAN_BYTE)
 
 
 def adopt(backend: Backend, result: Array) -> Array:
@@ -137,15 +120,6 @@ def _as_bits(array: Array) -> Array:
     """CuPy compiles a copying kernel for each type, so let types of one size share it."""
     size = array.dtype.itemsize
     return array.view(f"u{size}") if size <= 8 else array
-
-
-def _placement(dtype: np.dtype, layout: Layout) -> tuple[int, tuple[int, ...], int]:
-    """In bytes: where the first element lies, the strides, and the memory needed."""
-    strides = layout.strides or Operand.dense(Spec(layout.shape, dtype)).strides
-    lowest, highest = Operand(layout.shape, dtype, strides).extent
-    start = round_up(-lowest, VECTOR_BYTES) + layout.offset * dtype.itemsize
-    size = round_up(max(start + highest, 1), VECTOR_BYTES)
-    return start, tuple(stride * dtype.itemsize for stride in strides), size
 
 
 @functools.lru_cache(maxsize=32)

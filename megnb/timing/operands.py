@@ -1,11 +1,12 @@
 """The arrays that all contenders on one case share."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from megnb.backends.arrays import Operand
 from megnb.backends.base import Backend
+from megnb.checking.memory import NAN_BYTE
 from megnb.operators.call import Call
 from megnb.problems.base import Spec
 from megnb.suites.generators import Normal, RandomBits, Uniform
@@ -20,7 +21,7 @@ _INDEPENDENT = (Normal, Uniform, RandomBits)  # generators whose values can be r
 class Operands:
     def __init__(self, call: Call, backend: Backend, seed: int) -> None:
         self.call, self.backend, self._seed = call, backend, seed
-        storages = {i: bulk.Storage(backend, x.dtype, call.layout(i)) for i, x in arrays_of(call)}
+        storages = {i: bulk.Storage(backend, call.layout(i), x.dtype) for i, x in arrays_of(call)}
         self._inputs = {i: x for i, x in storages.items() if i < len(call.inputs)}
         self._outputs = [x for i, x in storages.items() if i >= len(call.inputs)]
         self.inputs = [storages[i].array if i in storages else x for i, x in enumerate(call.inputs)]
@@ -39,7 +40,7 @@ class Operands:
 
     def poison_outputs(self) -> None:
         for storage in self._outputs:
-            bulk.poison(storage.memory)
+            storage.fill(NAN_BYTE)
 
     def _filler(self, position: int, version: int, rng: np.random.Generator) -> Callable[[], None]:
         storage, given = self._inputs[position], self.call.entry(position)
@@ -47,16 +48,20 @@ class Operands:
             # The user's values are timed as they are, and moved only to catch a cached answer.
             return storage.writer(np.roll(given, 1) if version == AFTER else given)
         generator = self.call.generator(position)
-        if isinstance(generator, _INDEPENDENT) and storage.memory.size > bulk.POOL_BYTES:
+        if isinstance(generator, _INDEPENDENT) and storage.array.nbytes > bulk.POOL_BYTES:
             return storage.drawer(generator, int(rng.integers(1, 2**63)))
         return storage.writer(generator(rng, *self.call.inputs[position]))
 
 
 def footprint(call: Call) -> int:
     """The bytes of the operands, and of the expected results beside them."""
-    operands = sum(bulk.footprint(spec.dtype, call.layout(i)) for i, spec in arrays_of(call))
-    return operands + sum(spec.nbytes for spec in call.outputs)
+    total = sum(spec.nbytes for spec in call.outputs)
+    for position, spec in arrays_of(call):
+        strides = call.layout(position).strides
+        start, stop = Operand(*spec, strides).extent if strides else (0, spec.nbytes)
+        total += stop - start
+    return total
 
 
-def arrays_of(call: Call) -> list[tuple[int, Any]]:
+def arrays_of(call: Call) -> list[tuple[int, Spec]]:
     return [(i, x) for i, x in enumerate((*call.inputs, *call.outputs)) if isinstance(x, Spec)]

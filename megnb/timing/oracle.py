@@ -42,17 +42,14 @@ class Oracle:
         slicer = call.operator._slicer
         if naive and slicer and is_large and (part := slicer(**self._arguments)):
             self._expect(part)
-            results = naive(*operands.inputs, **call.params)
-            results = list(results) if isinstance(results, tuple) else [results]
-            if not self.objection(results):
-                self._whole = results
-                return
-        self._expect(_WHOLE)
+            self._whole = self._vouched_results(naive)
+        if not self._whole:
+            self._expect(_WHOLE)
 
     def objection(self, results: Sequence[Array]) -> str:
         """Why dense results of the right shapes and types are wrong, or "" if they are right."""
         for number, (result, expected) in enumerate(zip(results, self._expected, strict=True)):
-            if self._whole and (found := self._against_whole(number, result, "the naive kernel")):
+            if self._whole and (found := self._against_whole(number, result)):
                 return found
             part = bulk.to_host(self._backend, result[*self._part.where, ...])
             if message := compare(part, expected).message:
@@ -61,8 +58,19 @@ class Oracle:
 
     def objection_to_peer(self, results: Sequence[Array]) -> str:
         """As `objection`, but it only asks whether the formula is the right one."""
-        found = (self._against_whole(i, x, "ours", peer=True) for i, x in enumerate(results))
+        found = (self._against_whole(i, x, peer=True) for i, x in enumerate(results))
         return next(filter(None, found), "")
+
+    def _vouched_results(self, naive: Callable[..., Any]) -> list[Array]:
+        """Empty if the naive kernel is wrong or raises, which its own row will show."""
+        try:
+            results = naive(*self._operands.inputs, **self._operands.call.params)
+            results = list(results) if isinstance(results, tuple) else [results]
+            return [] if self.objection(results) else results
+        except MemoryError:
+            raise
+        except Exception:
+            return []
 
     def _expect(self, part: Part) -> None:
         call, arguments = self._operands.call, {**self._arguments, **part.changes}
@@ -75,7 +83,7 @@ class Oracle:
         with np.errstate(all="ignore"):
             self._part, self._expected = part, rule_of(call.operator).expect(evaluation)
 
-    def _against_whole(self, number: int, result: Array, source: str, peer: bool = False) -> str:
+    def _against_whole(self, number: int, result: Array, *, peer: bool = False) -> str:
         backend, expected = self._backend, self._expected[number]
         if self._whole:
             whole = self._whole[number]
@@ -89,6 +97,7 @@ class Oracle:
             return ""
         got, wanted = (bulk.to_host(backend, x.reshape(-1)[first:][:1])[0] for x in (result, whole))
         index = list(map(int, np.unravel_index(first, result.shape)))
+        source = "the naive kernel" if self._whole else "the reference"
         return (
             f"{count:,} of {result.size:,} elements differ from {source}. "
             f"The first is at {index}: got {got!s}, expected {wanted!s}."

@@ -12,7 +12,7 @@ from megnb.timing.clocks import Clock, Sample
 SETTLED_ERROR = 0.003  # the median's standard error, as a fraction of it
 ENOUGH_TO_SETTLE = 20  # fewer samples can agree by chance
 FEWEST, MOST = 5, 200  # five samples a side are the least that a rank test can tell apart
-FEWEST_EMULATED = 3
+FEWEST_EMULATED, MOST_EMULATED = 3, 20
 MOST_HOT = 9
 STEADY_CHANGE = 0.03  # between two warm-up calls in a row
 WARM_UP_SHARE = 0.25  # of a series' seconds
@@ -60,7 +60,7 @@ def sample(
 ) -> None:
     """Give each series about `seconds`, or exactly `times` samples. One that raises drops out."""
     fewest = times or (FEWEST_EMULATED if clock.emulated else FEWEST)
-    most = times or (FEWEST_EMULATED if clock.emulated else MOST)
+    most = times or (MOST_EMULATED if clock.emulated else MOST)
 
     def wants_more(series: Series) -> bool:
         count = len(series.cold)

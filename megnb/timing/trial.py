@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from megnb.backends.arrays import Array
@@ -27,9 +27,9 @@ Status = Literal["timed", "wrong", "failed", "skipped"]
 @dataclass
 class Outcome:
     contender: Contender
-    series: Series
     status: Status = "timed"
     message: str = ""
+    series: Series = field(default_factory=lambda: Series(_unbound))
 
 
 class _Wrong(Exception):
@@ -41,8 +41,7 @@ class Trial:
         self._operands, self._backend = operands, operands.backend
         self._clock = clock_of(self._backend)
         self._outcomes = [
-            Outcome(x, Series(_unbound), "skipped" if x.absent else "timed", x.absent)
-            for x in contenders
+            Outcome(x, "skipped" if x.absent else "timed", x.absent) for x in contenders
         ]
         naive = (x for x in contenders if x.name == roles.NAIVE)
         self._naive = next((functools.partial(x.function, algo=x.algo) for x in naive), None)

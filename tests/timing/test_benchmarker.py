@@ -165,6 +165,14 @@ def test_a_fault_that_ours_and_the_naive_kernel_share_is_found_in_a_large_case()
         timings.assert_passed()
 
 
+def test_a_naive_kernel_that_raises_is_a_row_and_the_reference_stands_in():
+    def kernel(src, *, vertical, horizontal, out=None, algo="auto"):
+        return megnb.flip(src, vertical=vertical, out=out, algo=algo.replace("naive", "lost"))
+
+    bench = megnb.Benchmarker(dataclasses.replace(megnb.flip, kernel=kernel), peers="none")
+    assert [x.status for x in bench.set_param(vertical=True).exec(LARGE)] == ["timed", "failed"]
+
+
 def test_strided_operands_reach_the_impl_as_laid_out():
     seen = set()
 
@@ -202,6 +210,12 @@ def test_a_users_file_is_timed_in_the_chosen_types(tmp_path):
     assert "&lt;b&gt;" in timings._repr_html_()
     assert "<b>" not in timings._repr_html_()
     assert len(megnb.Benchmarker(megnb.lsq_forward).run(path)) == 0
+
+
+def test_a_set_is_timed_whole_in_a_type_that_it_does_not_list():
+    bench = megnb.Benchmarker(megnb.images2neibs_backward, peers="none").set_times(1)
+    timings = bench.run("quick", dtypes="float16,bfloat16,uint8")
+    assert [x.dtype for x in timings if x.impl == "megnb"] == ["float16"] + ["bfloat16"] * 4
 
 
 def test_only_run_reaches_a_report(tmp_path, monkeypatch):

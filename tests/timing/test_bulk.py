@@ -23,7 +23,7 @@ def test_large_inputs_follow_their_distribution_and_their_seed(backend):
 
 def test_given_values_arrive_in_any_layout(backend):
     values = np.arange(24, dtype="i2").reshape(2, 3, 4)
-    storage = bulk.Storage(backend, values.dtype, megnb.Layout((2, 3, 4), (1, -16, 3), offset=5))
+    storage = bulk.Storage(backend, megnb.Layout((2, 3, 4), (1, -16, 3), offset=5), values.dtype)
     storage.writer(values)()
     np.testing.assert_array_equal(bulk.to_host(backend, storage.array), values)
 

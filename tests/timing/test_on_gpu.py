@@ -85,9 +85,7 @@ def test_without_cublas_the_instruction_rate_is_measured(backend, dtype):
 def test_eager_peers_are_right_in_every_float_type(op):
     pytest.importorskip("torch")
     case = op.workloads("quick")[-3]
-    cases = [
-        dataclasses.replace(case, dtypes=dict.fromkeys(case.dtypes, dtype)) for dtype in FLOATS
-    ]
+    cases = [dataclasses.replace(case, dtypes={0: dtype}) for dtype in FLOATS]
     timings = megnb.Benchmarker(op).set_times(1).run(cases)
     assert [(x.status, x.message) for x in timings if x.impl == "eager"] == [("timed", "")] * 4
 

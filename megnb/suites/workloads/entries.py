@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megnb.problems import flip, images2neibs, local, lsq
-from megnb.problems.base import COPYABLE, FLOATS, Shape, Spec, shape_of
+from megnb.problems.base import COPYABLE, FLOAT32, FLOATS, Shape, Spec, shape_of
 from megnb.problems.window import window_of
 from megnb.suites.case import Case, Layout
 
@@ -35,9 +35,7 @@ class Workload:
         return FAMILIES[self.family].calls(self, Spec(self.src, dtype), **self.settings)
 
     def case(self, dtype: np.dtype, layouts: tuple, params: Mapping[str, Any]) -> Case:
-        """A case whose arrays all have one type."""
-        typed = {i: dtype for i, layout in enumerate(layouts) if layout is not None}
-        return Case(layouts, params, typed, name=self.name)
+        return Case(layouts, params, {0: dtype}, name=self.name)
 
 
 def nearest(word: str, valid: Collection[str]) -> str:
@@ -109,7 +107,7 @@ def _lsq(
 
     def case(count: int, params: Mapping[str, Any]) -> Case:
         layouts = (*[data] * count, scale, 0.0, 1.0, *[None] * count)
-        dtypes = dict.fromkeys(range(count), src.dtype)
+        dtypes = {0: src.dtype, count: np.promote_types(src.dtype, FLOAT32)}
         return Case(layouts, params, dtypes, {count: steps}, name=workload.name)
 
     return {"lsq_forward": case(1, limits), "lsq_backward": case(2, {**limits, "reduce": reduce})}

@@ -1,0 +1,42 @@
+"""Find the cases that a name stands for, also in types that its set does not list."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from megnb.operators.call import Call
+from megnb.operators.operator import Operator
+from megnb.suites.case import Case
+
+
+def named_cases(
+    operator: Operator, name: str | os.PathLike[str] | None, backend: str
+) -> Sequence[Case]:
+    sets, default = operator.workloads, "models" if backend == "cuda" else "quick"
+    if callable(sets):
+        return sets(os.fspath(name or default))
+    if not isinstance(sets, Mapping) or not sets:
+        raise ValueError(
+            f"{operator.name} has no workloads: pass a list of cases, or give it workloads="
+        )
+    name = os.fspath(name or (default if default in sets else next(iter(sets))))
+    if name not in sets:
+        raise ValueError(f"workloads is {name!r}, but {operator.name} has {', '.join(sets)}")
+    return sets[name]
+
+
+def untyped(cases: Sequence[Case]) -> list[Case]:
+    """Each workload once, with its type left open."""
+    by_name = {case.name: case for case in cases if case.name}
+    return [
+        replace(case, dtypes={position: x for position, x in case.dtypes.items() if position})
+        for case in by_name.values()
+    ]
+
+
+def takes_types(operator: Operator, case: Case) -> bool:
+    try:
+        Call(operator, case)
+    except TypeError:
+        return False
+    return True
