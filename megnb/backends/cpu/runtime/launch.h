@@ -111,6 +111,7 @@ static Phrase name_access(const char* verb, uintptr_t address, size_t bytes, con
 
 // The region that an access was most likely meant for, if any is near.
 static const Region* nearest_region(uintptr_t address) {
+  if (address < 1 << 20) return nullptr;  // a null pointer, however low the heap lies
   const Region* nearest = nullptr;
   size_t least = size_t(1) << 36;  // as far as a 32-bit index of 16-byte elements reaches
   for (const Region& region : launch) {
