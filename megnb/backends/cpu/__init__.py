@@ -63,7 +63,7 @@ class CpuBackend(Backend):
                     cell.value = values[slot]
                 for pointer, region in moving:
                     region.start = values[pointer.slot] + pointer.start
-                host.run(program.entry, description)
+                host.run(program.entry, description, library.line_of)
 
         return launch
 

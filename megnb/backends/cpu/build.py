@@ -45,7 +45,7 @@ def _build_runtime() -> bytes:
         try:
             host.run(
                 Path(name),
-                *(*host.flags, "-shared", f"-I{_HEADERS}", f"{_HERE}/runtime/runtime.cpp"),
+                *(*host.flags, "-g0", "-shared", f"-I{_HEADERS}", f"{_HERE}/runtime/runtime.cpp"),
                 # Kernels ask for it by this name, and get the copy that is already loaded.
                 *("-Wl,-soname,libmegnb_runtime.so", "-lm", "-o", "runtime.so"),
             )

@@ -20,7 +20,7 @@ INSTALL_HINT = (
     '(in a checkout: pip install ".[compiler]")'
 )
 
-_FLAGS = ("-std=c++17", "-O3", "-g0", "-fPIC", "-fvisibility=hidden", "-w", "-fno-exceptions")
+_FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-w", "-fno-exceptions")
 _FLAGS_OF_KERNELS = (
     # What a GPU does where C++ leaves it open. Only fmaf() fuses, so results are the same anywhere.
     "-fwrapv -fsigned-char -fno-strict-aliasing -fno-finite-loops -ffp-contract=off "
@@ -28,6 +28,8 @@ _FLAGS_OF_KERNELS = (
     # The calls that runtime/memory.h and runtime.cpp answer.
     "-fsanitize=thread -fsanitize=alignment -fsanitize=integer-divide-by-zero -fsanitize=return "
     "-fno-sanitize-recover=all -fstack-clash-protection "
+    # Lines for faults. addr2line 2.40 confuses the files of DWARF 5.
+    "-gdwarf-4 -g1 "
     # Nothing of the host's libraries, and nothing of the other kernels in the file.
     "-nostdinc -fno-builtin -fno-rtti -fno-threadsafe-statics -fno-stack-protector -fno-plt "
     "-fno-asynchronous-unwind-tables -ffunction-sections -fdata-sections"

@@ -2,6 +2,9 @@
 
 import ctypes
 import re
+import shutil
+import subprocess
+from pathlib import Path
 
 from megnb.backends import signature
 from megnb.backends.base import BackendError, CompileError, Program
@@ -16,8 +19,10 @@ class Library:
     def __init__(self, program: Program) -> None:
         runtime.load()
         entry = build.kernel(program)
+        self._path = str(entry.path.resolve())
+        self._files = {Path(name).name for name in (program.filename, *dict(program.headers))}
         try:
-            self._handle = ctypes.CDLL(str(entry.path.resolve()))
+            self._handle = ctypes.CDLL(self._path)
         except OSError as error:
             if missing := re.search(r"undefined symbol: (\w+)", str(error)):
                 raise CompileError(
@@ -31,7 +36,7 @@ class Library:
         self.static_shared_bytes = 0
 
         anchor = ctypes.c_char.in_dll(self._handle, "megnb_anchor")
-        base = ctypes.addressof(anchor) - elf.variable("megnb_anchor").address
+        self._base = base = ctypes.addressof(anchor) - elf.variable("megnb_anchor").address
         self._regions: list[Region] = []
         self._dynamic_shared = None
         for symbol, address, size, section in elf.variables:
@@ -60,6 +65,15 @@ class Library:
             Region(self._dynamic_shared, dynamic_shared_bytes, label, True, True),
             *self._regions,
         ]
+
+    def line_of(self, return_address: int) -> str | None:
+        """The innermost line of the kernel's own source. addr2line comes with g++, not with zig."""
+        if not shutil.which("addr2line"):
+            return None
+        command = "addr2line", "-is", "-e", self._path, hex(return_address - 1 - self._base)
+        listing = subprocess.run(command, capture_output=True, errors="replace").stdout
+        lines = re.finditer(r"(?m)^(.+):[1-9]\d*", listing)
+        return next((line[0] for line in lines if line[1] in self._files), None)
 
 
 def _source_name(symbol: str) -> str:

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from ctypes import c_bool, c_char, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 from megnb.backends.base import BackendError, KernelFault
@@ -28,6 +29,8 @@ _TITLES = {
     "trap": "trap",
     "assert": "failed assertion",
 }
+
+_OF_AN_ACCESS = ("out-of-bounds", "read-only", "uninitialised-shared", "shared-race")
 
 # These mirror runtime/launch.h.
 _PAUSED, _FAULTED = 1, 2
@@ -58,6 +61,7 @@ class Launch(ctypes.Structure):
 class _Report(ctypes.Structure):
     _fields_ = (
         ("progress", c_uint64),
+        ("instruction", c_void_p),
         ("cause", c_char_p),
         ("detail", c_char * 512),
         ("printed_bytes", c_int),
@@ -83,7 +87,7 @@ class Runtime:
         self._library.megnb_begin.restype = c_bool
         self._report = _Report.in_dll(self._library, "megnb_report")
 
-    def run(self, name: str, launch: Launch) -> None:
+    def run(self, name: str, launch: Launch, line_of: Callable[[int], str | None]) -> None:
         library, report = self._library, self._report
         try:
             if not library.megnb_begin(ctypes.byref(launch)):
@@ -92,9 +96,9 @@ class Runtime:
             if status == _PAUSED:
                 status = self._follow(name)
             if status == _FAULTED:
-                raise self._fault(
-                    name, report.cause.decode(), report.detail.decode(errors="replace")
-                )
+                cause, detail = report.cause.decode(), report.detail.decode(errors="replace")
+                line = cause in _OF_AN_ACCESS and report.instruction and line_of(report.instruction)
+                raise self._fault(name, cause, f"{detail} (at {line})" if line else detail)
         finally:
             library.megnb_end()
             if report.printed_bytes:

@@ -1,6 +1,7 @@
 """Each kind of fault is named, and its nearest correct neighbour raises nothing."""
 
 import os
+import shutil
 import signal
 import threading
 
@@ -166,6 +167,15 @@ def test_a_fault_is_named_and_the_next_launch_works(cause, message, body):
     assert " in probe, block (" in str(raised.value)
     reverse = COPY + "megnb_host::wait_copies(0); __syncthreads(); y[t] = tile[63 - t];"
     np.testing.assert_array_equal(launch(reverse), np.arange(N)[::-1])
+
+
+@pytest.mark.skipif(not shutil.which("addr2line"), reason="needs binutils")
+@pytest.mark.parametrize(
+    "access", ["y[t] = __ldg(x + t + 1);", "atomicAdd(y + n, 1);", "tile[0] = t;"]
+)
+def test_a_bad_access_is_traced_to_its_line(access):
+    with pytest.raises(megnb.KernelFault, match=r"\(at probe.cu:4\)$"):
+        launch(f"{TILE} y[t] = x[t];\n{access}\ny[t] += x[0];")
 
 
 T = np.arange(N)

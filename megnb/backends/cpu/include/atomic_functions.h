@@ -6,7 +6,7 @@ namespace megnb_host {
 // An atomic is checked as a whole, so the hooks must not see its parts.
 template <class T>
 MEGNB_UNWATCHED T peek(const T* address) {
-  check_atomic(address, sizeof(T));
+  __threadfence();  // or GCC would move the load to the caller
   return *address;
 }
 
@@ -20,6 +20,7 @@ MEGNB_UNWATCHED void poke(T* address, T value) {
 #define MEGNB_SCOPED_ATOMIC(name, updated)                         \
   template <class T>                                               \
   __forceinline__ T name(T* address, megnb_host::Given<T> value) { \
+    megnb_host::check_atomic(address, sizeof(T));                  \
     const T old = megnb_host::peek(address);                       \
     megnb_host::poke<T>(address, updated);                         \
     return old;                                                    \
@@ -43,6 +44,7 @@ MEGNB_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
 
 template <class T>
 __forceinline__ T atomicCAS(T* address, megnb_host::Given<T> expected, megnb_host::Given<T> value) {
+  megnb_host::check_atomic(address, sizeof(T));
   const T old = megnb_host::peek(address);
   if (!(old ^ expected)) megnb_host::poke(address, value);
   return old;

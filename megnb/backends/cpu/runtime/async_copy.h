@@ -35,6 +35,7 @@ static void abandon_copies() {
 template <int Bytes>
 static INLINE void check_copy(uintptr_t to, const void* from, int source_bytes,
                               const void* instruction) {
+  megnb_report.instruction = instruction;
   if (to % Bytes) refuse_misaligned(to, Bytes, "an asynchronous copy");
   if (source_bytes && uintptr_t(from) % Bytes) {
     refuse_misaligned(uintptr_t(from), Bytes, "an asynchronous copy");

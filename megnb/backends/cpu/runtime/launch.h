@@ -42,7 +42,8 @@ struct Launch {
 };
 
 struct Report {
-  uint64_t progress;  // threads that ended, and words first touched while tracing
+  uint64_t progress;        // threads that ended, and words first touched while tracing
+  const void* instruction;  // the last one whose access needed a closer look
   const char* cause;
   char detail[512];
   int printed_bytes;

@@ -6,6 +6,8 @@
 #include "shared_memory.h"
 #include "warp.h"
 
+#define CALLER __builtin_return_address(0)
+
 // The region that each load or store instruction hit last, as the addresses it may start at.
 struct Hit {
   uintptr_t start;
@@ -104,6 +106,7 @@ static INLINE void check(const void* pointer, const void* instruction) {
   const uintptr_t address = uintptr_t(pointer);
   Hit& hit = hits[Kind][uintptr_t(instruction) / 4 % kHits];
   if (address - hit.start < hit.room || stacks.hold(address)) return;
+  megnb_report.instruction = instruction;
   if (shared_memory.holds(address, Bytes)) return check_shared<Kind, Bytes>(address);
   check_global(address, Bytes, Kind == kWrite, &hit);
 }
@@ -112,6 +115,7 @@ template <Access Kind>
 static INLINE void check_range(const void* pointer, size_t bytes, const void* instruction) {
   const uintptr_t address = uintptr_t(pointer);
   if (stacks.hold(address) || !bytes) return;
+  megnb_report.instruction = instruction;
   if (bytes == 16) return check<Kind, 16>(pointer, instruction);
   if (bytes == 8) return check<Kind, 8>(pointer, instruction);
   if (bytes == 4) return check<Kind, 4>(pointer, instruction);
@@ -132,6 +136,7 @@ static INLINE void check_range(const void* pointer, size_t bytes, const void* in
 
 void megnb_host::check_atomic(const void* pointer, int bytes) {
   const uintptr_t address = uintptr_t(pointer);
+  megnb_report.instruction = CALLER;
   if (address % bytes) refuse_misaligned(address, bytes, "an atomic operation");
   if (touched) yield_if_spinning(address);
   if (shared_memory.holds(address, bytes)) {
@@ -141,7 +146,6 @@ void megnb_host::check_atomic(const void* pointer, int bytes) {
   }
 }
 
-#define CALLER __builtin_return_address(0)
 #define DEFINE_HOOKS(prefix, bytes)                                              \
   EXPORT void prefix##read##bytes(void* at) { check<kRead, bytes>(at, CALLER); } \
   EXPORT void prefix##write##bytes(void* at) { check<kWrite, bytes>(at, CALLER); }

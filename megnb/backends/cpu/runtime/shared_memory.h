@@ -111,7 +111,8 @@ class SharedMemory {
       } else if (!precedes(writer) && !(kind == kAtomicUpdate && writer & kAtomic)) {
         const bool plain = kind == kWrite && writer < kInFlight && !(writer & kAtomic);
         if (!plain || bytes > kMaxOverwrite) refuse_race(kind, address, bytes, writer, "wrote");
-        overwrites_[overwrite_count_++] = {address, bytes, at, writer, byte(at)};
+        overwrites_[overwrite_count_++] = {
+            megnb_report.instruction, address, bytes, at, writer, byte(at)};
       }
       if (kind == kRead) {
         (precedes(readers_[at]) ? readers_ : rivals_)[at] = me;
@@ -133,6 +134,7 @@ class SharedMemory {
     while (overwrite_count_) {
       const Overwrite& suspect = overwrites_[--overwrite_count_];
       if (byte(suspect.at) == suspect.old) continue;
+      megnb_report.instruction = suspect.instruction;
       refuse_race(kWrite, suspect.address, suspect.bytes, suspect.writer, "wrote");
     }
   }
@@ -145,6 +147,7 @@ class SharedMemory {
  private:
   static constexpr size_t kMaxOverwrite = 16;
   struct Overwrite {
+    const void* instruction;
     uintptr_t address;
     size_t bytes, at;
     Stamp writer;

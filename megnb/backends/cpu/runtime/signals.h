@@ -64,6 +64,7 @@ class Signals {
     } else if (stacks.hold(uintptr_t(info->si_addr))) {
       fault("stack-overflow", "it needs more than the 512 KiB of local memory that CUDA allows");
     } else {
+      megnb_report.instruction = nullptr;
       fault("out-of-bounds", "it touches address %p, as after overrunning a local array",
             info->si_addr);
     }
