@@ -41,8 +41,6 @@ def pixels(channels: np.ndarray) -> np.ndarray:
 class Picture(Plot):
     """A row of square panels, with the photograph's credit under them."""
 
-    colours = 256
-
     def __init__(self, question: str, detail: str, count: int, margin: float = 0.5) -> None:
         super().__init__(question, detail, WIDTH / count + margin)
         self.row: list[Axes] = list(self.subplots(1, count))

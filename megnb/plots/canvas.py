@@ -28,8 +28,6 @@ _NAME_LENGTH = 44
 class Plot(Figure):
     """A figure headed by the question that it answers. pyplot never hears of it."""
 
-    colours = 64
-
     def __init__(self, question: str, detail: str, height: float) -> None:
         total = height + _HEADER
         super().__init__(figsize=(WIDTH, total), dpi=_DPI, facecolor="white")
@@ -69,12 +67,12 @@ class Plot(Figure):
         return [dress(axes, title) for axes, title in zip(grid.flat, titles, strict=False)]
 
     def encode(self) -> tuple[str, bytes]:
-        """Return a MIME type and an image. A palette makes notebooks a third of the size."""
+        """Return a MIME type and an image. A palette makes notebooks half the size."""
         canvas = FigureCanvasAgg(self)
         canvas.draw()
         pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
         file = io.BytesIO()
-        pixels.quantize(self.colours, Image.Quantize.MAXCOVERAGE).save(file, "png")
+        pixels.quantize(256, Image.Quantize.MAXCOVERAGE).save(file, "png")
         return "image/png", file.getvalue()
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -43,7 +43,7 @@ OURS = {
 }
 FLOOR = Look("floor: the hardware's limit", INK, "|")
 _GUEST_COLOURS = ("#009e73", "#cc79a7", "#56b4e9", "#6f42c1", "#8a6d1d", "#99c21c", "#882255")
-_GUEST_MARKERS = "vP*h<>p"
+_GUEST_MARKERS = "vP*d<>X"
 
 
 def looks(impls: Iterable[str]) -> dict[str, Look]:
