@@ -1,5 +1,7 @@
 """Make a report, from what was asked for to its folder."""
 
+import shutil
+import tempfile
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
@@ -47,7 +49,12 @@ def make(request: Request, timeout: int, command: str) -> Run:
         for job in request.jobs:
             text = nbformat.writes(job.notebook) + "\n"
             (draft / f"{job.name}.ipynb").write_text(text, encoding="utf-8", errors="replace")
-        write_pages(draft, {job.name: job.source.parent for job in request.jobs})
+        try:
+            write_pages(draft, {job.name: job.source.parent for job in request.jobs})
+        except Exception as error:
+            kept = shutil.copytree(draft, Path(tempfile.mkdtemp(prefix="megnb-"), "report"))
+            error.add_note(f"The pages could not be written, but the results are kept in {kept}")
+            raise
     return run
 
 

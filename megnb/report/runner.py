@@ -68,6 +68,7 @@ class _Execution:
     def __init__(self, job: Job, timeout: int, advance: Callable[[int], None]) -> None:
         self._job, self._timeout, self._advance = job, timeout, advance
         self._cells: list[NotebookNode] = list(job.notebook.cells)  # without the injected one
+        self._numbers = {id(cell): number for number, cell in enumerate(self._cells, 1)}
         self._number = 0  # of the cell that is running
         self._error: dict[str, Any] | None = None  # the kernel's reply to a cell that raised
 
@@ -124,9 +125,10 @@ class _Execution:
         return "exited" if name == "SystemExit" else "raised", f"{name}: {value}"
 
     def _on_start(self, cell: NotebookNode, cell_index: int) -> None:
-        if self._number < len(self._cells) and cell is self._cells[self._number]:
-            self._number += 1
-            self._advance(1)
+        self._error = None
+        if number := self._numbers.get(id(cell)):
+            self._advance(number - self._number)
+            self._number = number
 
     def _on_reply(self, cell: NotebookNode, cell_index: int, execute_reply: dict) -> None:
         content = execute_reply["content"]

@@ -8,6 +8,12 @@ import pytest
 pytestmark = pytest.mark.slow
 
 MINUTES = 60_000  # in Playwright's milliseconds
+PIXELS = """async image => {
+  await image.decode();
+  const canvas = document.createElement("canvas");
+  canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+  return canvas.toDataURL();
+}"""
 
 
 @pytest.fixture
@@ -68,12 +74,12 @@ def test_jupyterlab_opens_on_the_tour_and_a_slider_changes_the_picture(page, com
         page.goto(f"{url}/lab/workspaces/other/tree/images2neibs.ipynb")
         page.get_by_text("| Idle").wait_for()
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        page.get_by_text("Run All Cells", exact=True).click()
 
         picture = page.locator("img.widget-image")
         picture.wait_for(timeout=5 * MINUTES)
-        address, before = picture.get_attribute("src"), picture.screenshot()
+        address, before = picture.get_attribute("src"), picture.evaluate(PIXELS)
         page.locator(".widget-slider", has_text="stride").get_by_role("slider").press("ArrowRight")
         page.locator(f'img.widget-image:not([src="{address}"])').wait_for()
-        assert picture.screenshot() != before
+        assert picture.evaluate(PIXELS) != before
         assert not page.locator("[data-mime-type='application/vnd.jupyter.error']").count()

@@ -6,10 +6,11 @@ import sys
 import time
 from types import SimpleNamespace
 
+import nbformat
 import psutil
 import pytest
 
-from megnb.report import results
+from megnb.report import jobs, results, runner
 
 TIMEOUT = 20
 PAGES = ("index.html", "summary.md")
@@ -144,3 +145,12 @@ def test_two_reports_at_once_get_a_folder_each_and_only_one_that_checked_passes(
     assert "nothing was checked" in outputs[1]
     runs = map(results.read, (tmp_path / "reports").iterdir())
     assert sorted(n.name for run in runs for n in run.notebooks) == ["checks", "idles"]
+
+
+def test_cells_keep_their_numbers_in_a_notebook_that_papermill_has_run_before(tmp_path, make):
+    path = make.notebook(tmp_path / "my.ipynb", "seed = 2", "1 / seed", parameters="seed = 1")
+    notebook = nbformat.read(path, 4)
+    notebook.cells[1].metadata.tags = ["injected-parameters"]
+    nbformat.write(notebook, path)
+    (outcome,) = runner.run(jobs.plan([str(path)], jobs.Options(seed=0)), "cpu", TIMEOUT)
+    assert (outcome.broken.cell, outcome.broken.source) == (3, "1 / seed")
