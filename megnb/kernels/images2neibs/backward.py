@@ -21,6 +21,8 @@ RESIDENT_BLOCKS = (
     2,
 )  # on a multiprocessor; more overlap better, but their tiles are smaller
 TOLERATED_STAGING = 1.25  # bytes staged for each byte of diff, which L2 supplies at little cost
+WIDTH_FRACTIONS = (1, 2, 3, 4, 6, 8, 16, 32)  # of the widest tile, that are tried
+SECTOR_BYTES = 32  # the most that the naive kernel reads for one element
 UNROLLED_TAPS = 4  # on one column of pixels
 SWIZZLED_WINDOW = 32  # windows of a multiple of these bytes crowd into few banks
 SWIZZLE_BYTES = 128
@@ -47,7 +49,7 @@ class Tile(NamedTuple):
 
 
 def staged(problem: NeibsProblem, request: Request) -> Plan | None:
-    """None if shared memory cannot hold the windows over one pixel."""
+    """None if shared memory holds too few windows for staging to pay."""
     threads = setting(request, "threads", THREADS, 512)
     tile = _choose_tile(problem, request, threads)
     if tile is None:
@@ -100,14 +102,17 @@ def _choose_tile(problem: NeibsProblem, request: Request, threads: int) -> Tile 
         best = min(tiles, key=lambda tile: _staged_bytes(problem, tile), default=None)
         if best and _staged_bytes(problem, best) <= TOLERATED_STAGING * problem.dst.nbytes:
             break
-    return best if kib or not best else _spread(problem, best, card.multiprocessors)
+    if kib or not best:
+        return best
+    pays = _staged_bytes(problem, best) < SECTOR_BYTES * problem.dst.size
+    return _spread(problem, best, card.multiprocessors) if pays else None
 
 
 def _widths(problem: NeibsProblem, threads: int) -> list[int]:
-    """Widths that cut the image evenly, from a thread for each column down to one column."""
-    width = problem.window.cols.size
-    limits = {ceil_div(min(width, threads), parts) for parts in (1, 2, 3, 4, 6, 8, 16, 32, threads)}
-    return sorted({_even(width, limit) for limit in limits}, reverse=True)
+    """Widths that cut the image evenly, and leave a thread for each column."""
+    cols = problem.window.cols
+    limits = (ceil_div(min(cols.size, threads), parts) for parts in WIDTH_FRACTIONS)
+    return sorted({_even(cols, limit) for limit in limits}, reverse=True)
 
 
 def _tallest(problem: NeibsProblem, cols: int, budget: int) -> Tile | None:
@@ -116,16 +121,16 @@ def _tallest(problem: NeibsProblem, cols: int, budget: int) -> Tile | None:
     lines = bisect.bisect_right(
         range(1, min(most, budget) + 1), budget, key=lambda n: _tile(problem, n, cols).shared_bytes
     )
-    return (
-        _tile(problem, _even(height, lines) if lines < height else lines, cols) if lines else None
-    )
+    return _tile(problem, _even(problem.window.rows, lines), cols) if lines else None
 
 
 def _spread(problem: NeibsProblem, tile: Tile, multiprocessors: int) -> Tile:
     """Lower the tiles of a small problem until each multiprocessor has two."""
     blocks = math.prod(_tile_counts(problem, tile))
     lines = ceil_div(tile.planes * tile.rows * blocks, 2 * multiprocessors)
-    return tile if blocks >= 2 * multiprocessors else _tile(problem, lines, tile.cols)
+    if blocks >= 2 * multiprocessors:
+        return tile
+    return _tile(problem, _even(problem.window.rows, lines), tile.cols)
 
 
 def _tile(problem: NeibsProblem, lines: int, width: int) -> Tile:
@@ -147,19 +152,23 @@ def _tile_counts(problem: NeibsProblem, tile: Tile) -> list[int]:
 
 
 def _staged_bytes(problem: NeibsProblem, tile: Tile) -> float:
-    (rows, cols), (_, row_tiles, col_tiles) = problem.window, _tile_counts(problem, tile)
+    rows, cols = problem.window
     window_bytes = rows.taps * cols.taps * problem.src.dtype.itemsize
-    row_bytes = _restaged(cols, col_tiles) * window_bytes + (col_tiles - 1) * SEGMENT_BYTES
-    return planes_of(problem) * _restaged(rows, row_tiles) * row_bytes
+    cuts = ceil_div(cols.size, tile.cols) - 1
+    row_bytes = _restaged(cols, tile.cols) * window_bytes + cuts * SEGMENT_BYTES
+    return planes_of(problem) * _restaged(rows, tile.rows) * row_bytes
 
 
-def _restaged(axis: Axis, tiles: int) -> float:
+def _restaged(axis: Axis, pixels: int) -> float:
     """Windows staged along an axis, where those on a cut between tiles count twice."""
-    return axis.positions + (tiles - 1) * (axis.span - 1) / axis.stride
+    on_cut = max(0, _windows_over(axis, pixels) - pixels / axis.stride)
+    return axis.positions + (ceil_div(axis.size, pixels) - 1) * on_cut
 
 
 def _windows_over(axis: Axis, pixels: int) -> int:
-    return min(axis.positions, (pixels + axis.span - 2) // axis.stride + 1)
+    """The most windows over a tile of this length. Whole strides make all tiles start alike."""
+    lead = 0 if pixels % axis.stride else (axis.span - 1 - axis.pad) % axis.stride
+    return min(axis.positions, (pixels + axis.span - 2 - lead) // axis.stride + 1)
 
 
 def _taps_on_pixel(axis: Axis) -> int:
@@ -177,6 +186,9 @@ def _tap_step(axis: Axis, window_bytes: int, tap_bytes: int) -> int:
     return step if _taps_on_pixel(axis) > 1 else 0
 
 
-def _even(size: int, most: int) -> int:
-    """The length of equal parts, of which there are as few as `most` allows."""
-    return ceil_div(size, ceil_div(size, most))
+def _even(axis: Axis, most: int) -> int:
+    """The length of equal tiles, as few as `most` allows, in whole strides if it allows that."""
+    if most >= axis.size:
+        return most
+    unit = axis.stride if most >= axis.stride else 1
+    return round_up(ceil_div(axis.size, ceil_div(axis.size, most - most % unit)), unit)

@@ -27,7 +27,7 @@ def plan(problem: NeibsProblem, request: Request) -> Plan:
     if not problem.backward:
         return sweep(problem, request)
     return staged(problem, request) or _naive(
-        problem, request, "shared memory cannot hold the windows over one pixel"
+        problem, request, "shared memory holds too few of these windows"
     )
 
 
