@@ -61,6 +61,12 @@ class Lesson:
     def __repr__(self) -> str:
         return self._repr_markdown_().replace("`", "")
 
+    @property
+    def check_dtypes(self) -> list[str] | None:
+        """The quick suite is float32 unless told, but narrower types take other kernels."""
+        narrow = "uint8" if self.family == "flip" else "float16"
+        return self.dtypes or (["float32", narrow] if self.suite == "quick" else None)
+
     def floors(self) -> Markdown:
         """Count the work of the family's example layer, and the least time for it on a GPU."""
         return layers.floors(self.operators[0], self._gpu)

@@ -11,7 +11,9 @@ class Verdict:
         self, name: str, checks: Iterable[CheckRecord], timings: Iterable[TimingRecord] = ()
     ) -> None:
         checked = [record for record in checks if record.status != "skipped"]
+        timings = list(timings)
         self._name = name
+        self._none_timed = {record.status for record in timings} == {"skipped"}
         self._checked = bool(checked)
         self._failures: list[CheckRecord | TimingRecord] = [
             *(record for record in checked if record.status == "failed"),
@@ -28,6 +30,8 @@ class Verdict:
             return f"{self._name}: FAILED in {culprits}"
         if not self._checked:
             return f"{self._name}: FAILED, since these parameters leave no case to check"
+        if self._none_timed:
+            return f"{self._name}: the suite passed, but every workload was skipped."
         return f"{self._name}: passed. Every check held, and no timed kernel was wrong."
 
     def assert_passed(self) -> None:

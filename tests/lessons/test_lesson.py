@@ -74,6 +74,12 @@ def test_a_wrong_parameter_is_refused_by_name(wrong, message):
         Lesson("lsq", **wrong)
 
 
+def test_only_the_quick_suite_is_widened_to_a_narrow_type_and_only_by_default():
+    assert Lesson("lsq").check_dtypes == ["float32", "float16"]
+    assert Lesson("lsq", dtypes="float64").check_dtypes == ["float64"]
+    assert Lesson("lsq", suite="megdnn").check_dtypes is None
+
+
 def test_a_parameter_that_the_notebook_lacks_is_refused():
     own = ["%load_ext megnb", 'suite = "quick"\nmine = 1']
     parameters.refuse_unknown([*own, '# Parameters\nmine = 2\nPAPERMILL_OUTPUT_PATH = "x"'])
@@ -117,6 +123,11 @@ def test_a_pass_reads_the_same_on_any_backend_and_any_number_of_cases():
     verdict = Verdict("flip", on_gpu, [TIMED, replace(TIMED, impl="eager", status="failed")])
     verdict.assert_passed()
     assert str(verdict) == str(Verdict("flip", [PASSED]))
+
+
+def test_a_verdict_does_not_vouch_for_workloads_that_never_ran():
+    verdict = Verdict("flip", [PASSED], [replace(TIMED, status="skipped")])
+    assert "every workload was skipped" in str(verdict)
 
 
 @pytest.mark.parametrize(

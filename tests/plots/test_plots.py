@@ -177,7 +177,7 @@ def test_labels_neither_overlap_nor_leave_the_figure(plot):
         for batch in (1, 8, 64, 512, 4096)
         for impl, slowdown in {"megnb": 10, "naive": 90, "eager": 30, "compiled": 20}.items()
     ]
-    figure = plot(records).stamp("recorded on NVIDIA H100 80GB HBM3")
+    figure = plot(records).stamp("recorded run: NVIDIA H100 80GB HBM3")
     figure.encode()
     texts = [*figure.texts, *figure.legends[0].get_texts()]
     for axes in figure.axes:
