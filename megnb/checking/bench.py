@@ -22,7 +22,7 @@ MISALIGNMENTS = (1, 3)
 
 
 class Bench:
-    """The buffers of one case. With `misaligned`, arrays given no `Layout` are moved off centre."""
+    """The buffers of one case. With `misaligned`, arrays given no `Layout` lose their alignment."""
 
     def __init__(
         self, call: Call, impl: Callable[..., Any], backend: Backend, *, misaligned: bool = False

@@ -134,7 +134,7 @@ class Checker(CaseSettings):
 
     def __repr__(self) -> str:
         who = f"{self._op.name} ({self._impl_name} on {self._backend.name})"
-        return f"<Checker of {who}: exec has passed {self._passes} times>"
+        return f"<Checker of {who}: passed {self._passes} by exec>"
 
     def _set_limits(self, limit: float, *names: str) -> Self:
         if not isinstance(limit, numbers.Real) or not 0 <= float(limit) < float("inf"):

@@ -143,7 +143,7 @@ def _against_bound(got: Array, expected: Expected, block: Block, xp: ModuleType)
     if finite.all() and xp.isfinite(ratios).all():
         return ratios
     overflows = abs(wanted) + allowed > float(ml_dtypes.finfo(dtype).max)
-    excused = overflows & (got * wanted == math.inf)
+    excused = overflows & ~finite & (got * wanted == math.inf)
     if expected.may_be_lost:  # in a sum, any non-finite value will do for another
         excused |= ~finite & (expected.may_be_lost(block) | ~xp.isfinite(wanted))
     excused |= xp.isnan(got) & xp.isnan(wanted)

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from megnb.backends.arrays import Array, Operand
+from megnb.backends.arrays import VECTOR_BYTES, Array, Operand
 from megnb.backends.base import Backend
 from megnb.kernels.plan import round_up
+from megnb.operators.rules import blocks
 from megnb.problems.base import BFLOAT16, Spec
 from megnb.suites.case import Layout
 
 NAN_BYTE = 0xFF  # repeated, it is NaN in every float type
-OTHER_BYTE = 0x5A  # an integer may rightly be all ones, but not in both fills
+# An integer may rightly be all ones, but not in both fills. As a float it is small, so that what
+# is added to it shows.
+OTHER_BYTE = 0x3C
 MARGIN_BYTES = 4096
 ALIGNMENT = 256  # what cudaMalloc gives
 
@@ -24,17 +27,19 @@ class Guarded:
     Buffers are inspected on the host, so that a GPU is trusted with nothing but copies.
     """
 
-    def __init__(self, backend: Backend, layout: Layout, dtype: np.dtype) -> None:
+    def __init__(
+        self, backend: Backend, layout: Layout, dtype: np.dtype, margin: int = MARGIN_BYTES
+    ) -> None:
         dense = Operand.dense(Spec(layout.shape, dtype))
         self.operand = dense if layout.strides is None else replace(dense, strides=layout.strides)
         start, stop = self.operand.extent
-        self._origin = round_up(MARGIN_BYTES - start, ALIGNMENT) + layout.offset * dtype.itemsize
+        self._origin = margin + round_up(-start, VECTOR_BYTES) + layout.offset * dtype.itemsize
         self._start, self._stop = self._origin + start, self._origin + stop
-        self._size = round_up(self._stop + MARGIN_BYTES, ALIGNMENT)
+        self._size = self._stop + margin
         self._backend = backend
         if backend.xp is np:
             spare = np.empty(self._size + ALIGNMENT, np.uint8)
-            self._bytes = spare[-spare.ctypes.data % ALIGNMENT :][: self._size]
+            self._bytes: Array = spare[-spare.ctypes.data % ALIGNMENT :][: self._size]
             self.array = self.view(self._bytes)
         else:
             self._bytes = backend.xp.empty(self._size, np.uint8)
@@ -65,7 +70,9 @@ class Guarded:
 
     def matches(self, image: np.ndarray) -> bool:
         current = self._backend.to_host(self._bytes)
-        return np.array_equal(current.view(np.uint64), image.view(np.uint64))
+        return all(
+            np.array_equal(current[block], image[block]) for block in blocks(image.shape, np)
+        )
 
     def trespass(self, image: np.ndarray, byte: int) -> str:
         """Where, outside the array's elements, `image` no longer holds the fill, if anywhere."""

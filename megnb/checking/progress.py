@@ -12,13 +12,13 @@ T = TypeVar("T")
 
 
 def progress(items: Sequence[T], label: str) -> Iterable[T]:
-    file = _NotebookLine() if _in_live_notebook() else sys.stderr
+    file = _NotebookLine() if in_live_notebook() else sys.stderr
     hidden = not file.isatty()
     options = {"delay": DELAY_SECONDS, "leave": False, "mininterval": 0.25, "unit": "case"}
     return tqdm(items, label, file=file, disable=hidden, **options)
 
 
-def _in_live_notebook() -> bool:
+def in_live_notebook() -> bool:
     """papermill, nbval and nbconvert run cells without standard input."""
     ipython = sys.modules.get("IPython")
     kernel = getattr(ipython and ipython.get_ipython(), "kernel", None)

@@ -77,7 +77,7 @@ class CheckResults:
         return f"<p><b>{html.escape(self._verdict())}</b></p>{self._table('html')}{details}"
 
     def _verdict(self) -> str:
-        counts = collections.Counter(record.status for record in self.records)
+        counts = collections.Counter[str](record.status for record in self.records)
         checked = counts["passed"] + counts["failed"]
         skipped = f" ({counts['skipped']:,} skipped)" if counts["skipped"] else ""
         if not checked:

@@ -133,9 +133,11 @@ class Call:
     def __str__(self) -> str:
         """One line that identifies the case across runs."""
         case, words = self.case, []
+        several_outputs = len(self._given_outputs) > 1
         for position, entry in enumerate(case.layouts):
             if position >= len(self.names):
-                words += [f"out {_describe(entry)}"] if isinstance(entry, Layout) else []
+                name = f"out[{position - len(self.names)}]" if several_outputs else "out"
+                words += [f"{name} {_describe(entry)}"] if isinstance(entry, Layout) else []
                 continue
             text, spec = f"{self.names[position]} {_describe(entry)}", self.inputs[position]
             if isinstance(spec, Spec) and (not position or spec.dtype != self.dtype):

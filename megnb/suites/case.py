@@ -42,7 +42,7 @@ class Layout:
         return f"megnb.Layout({self.shape}{strides}{offset})"
 
 
-Entry = Shape | Layout | np.ndarray | float | None
+Entry = Shape | Layout | np.ndarray | np.generic | float | None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Input values. A generator is any function of a NumPy `Generator`, a shape and a type."""
 
+import math
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -37,7 +38,8 @@ class Uniform(_Described):
 
     def __call__(self, rng: np.random.Generator, shape: Shape, dtype: np.dtype) -> np.ndarray:
         if not is_inexact(dtype):
-            return rng.integers(int(np.ceil(self.low)), self.high, shape, dtype, endpoint=True)
+            low, high = math.ceil(self.low), math.floor(self.high)
+            return rng.integers(low, high, shape, dtype, endpoint=True)
         return _scaled(rng.random, shape, dtype, self.high - self.low, self.low)
 
 
@@ -57,7 +59,7 @@ class RandomBits(_Described):
     """Every bit pattern: an integer's whole range, or floats with NaN payloads and subnormals."""
 
     def __call__(self, rng: np.random.Generator, shape: Shape, dtype: np.dtype) -> np.ndarray:
-        count = int(np.prod(shape)) * dtype.itemsize
+        count = math.prod(shape) * dtype.itemsize
         highest = 1 if dtype.kind == "b" else 255
         return rng.integers(0, highest, count, np.uint8, endpoint=True).view(dtype).reshape(shape)
 

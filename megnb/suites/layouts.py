@@ -1,15 +1,15 @@
 """The ways in which users' arrays lie in memory."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from megnb.problems.base import Shape
+from megnb.backends.arrays import Operand
+from megnb.problems.base import FLOAT32, Shape, Spec
 from megnb.suites.case import Case, Layout, shape_in
 
 
 def dense_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return Operand.dense(Spec(shape, FLOAT32)).strides
 
 
 def every_second_sample(shape: Shape) -> Layout:

@@ -12,6 +12,7 @@ from megnb.suites.layouts import in_every_layout
 from megnb.suites.windows import AWKWARD, UNEQUAL, Sliding
 
 _MEGDNN = Sliding((7, 7), 3)
+_SRC_AND_DIFF = {"forward": [0], "data": [1], "filter": [0, 1]}  # their places among the inputs
 _PADDED = Sliding((5, 6), 3, pad=1)
 
 
@@ -38,7 +39,7 @@ def case(operator: str, layer: Layer, mode: str | None = None, **fields: Any) ->
         "filter": [src, dst, filter],
     }
     params = sliding.params | ({"mode": mode} if mode else {})
-    return Case(order[operator.rpartition("_")[2]], params, **fields)
+    return Case(order[_pass_of(operator)], params, **fields)
 
 
 def quick(operator: str) -> Iterator[Case]:
@@ -59,7 +60,7 @@ def edge(operator: str) -> Iterator[Case]:
     small, large = Layer(3, 3, 5, _PADDED), Layer(37, 20, 36, Sliding((3, 4), 3, pad=1))
     for dtype, layer in itertools.product(FLOATS, [small, large]):
         yield case(operator, layer, dtypes={0: dtype})
-        for position in [1] if operator.endswith("data") else [0, 1][: 1 + ("filter" in operator)]:
+        for position in _SRC_AND_DIFF[_pass_of(operator)]:
             yield case(operator, layer, dtypes={0: dtype}, rngs={position: NonFinite()})
     for sliding in AWKWARD:
         yield case(operator, Layer(2, 3, 4, sliding))
@@ -79,6 +80,10 @@ def edge(operator: str) -> Iterator[Case]:
     yield from in_every_layout(case(operator, Layer(3, 3, 5, UNEQUAL[-1])))
 
 
+def _pass_of(operator: str) -> str:
+    return operator.rpartition("_")[2]
+
+
 def _hard_sums(operator: str, layers: list[Layer]) -> Iterator[Case]:
     for plain in (case(operator, layer) for layer in layers):
         for dtype, scale in [("float32", 1e-41), ("float32", 1e35), ("float16", 1e-6)]:
@@ -88,7 +93,7 @@ def _hard_sums(operator: str, layers: list[Layer]) -> Iterator[Case]:
         yield replace(plain, dtypes={0: "float16"}, rngs={0: Normal(0, 150), 1: Normal(0, 150)})
     sliding = Sliding((3, 3), 3, pad=int(operator.endswith("data")))
     longest = {"forward": (2, 1024, 3), "data": (2, 3, 1024), "filter": (9216, 1, 2)}
-    layer = Layer(*longest[operator.rpartition("_")[2]], sliding)  # 9,216 terms
+    layer = Layer(*longest[_pass_of(operator)], sliding)  # 9,216 terms
     for dtype in ("float32", "float16"):
         yield case(operator, layer, dtypes={0: dtype})
 
@@ -96,7 +101,7 @@ def _hard_sums(operator: str, layers: list[Layer]) -> Iterator[Case]:
 def _layers(operator: str) -> Iterator[Layer]:
     outputs = [1, 3, 8, 32, 33, 65]
     inputs = {"forward": outputs, "data": [1, 3, 8, 32, 64], "filter": [1, 3, 8, 32, 56, 80]}
-    for sizes in itertools.product([32, 64], inputs[operator.rpartition("_")[2]], outputs):
+    for sizes in itertools.product([32, 64], inputs[_pass_of(operator)], outputs):
         yield Layer(*sizes, _MEGDNN)
 
 

@@ -65,11 +65,13 @@ def megdnn(operator: str) -> Iterator[Case]:
 
 
 def edge(operator: str) -> Iterator[Case]:
-    for mode in [{}, {"reduce": True}][: 1 + operator.endswith("backward")]:
+    backward = operator.endswith("backward")
+    modes: list[dict[str, Any]] = [{}, {"reduce": True}] if backward else [{}]
+    for mode in modes:
         yield from _values(operator, mode)
         yield from _shapes(operator, mode)
         plain = case(operator, (4, 3, 9), [(3, 1), (4, 1, 9), (9,)], **mode)
-        yield from in_every_layout(plain, outputs=1 + operator.endswith("backward"))
+        yield from in_every_layout(plain, outputs=2 if backward else 1)
 
 
 def _values(operator: str, mode: dict[str, Any]) -> Iterator[Case]:

@@ -1,0 +1,69 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import megnb
+from megnb.backends import nvrtc
+from megnb.backends.card import CARDS
+from megnb.operators import OPERATORS
+from megnb.operators.call import Call
+from tests.variants import reached
+
+each_operator = pytest.mark.parametrize("operator", OPERATORS.values(), ids=list(OPERATORS))
+
+
+def test_the_megdnn_suite_has_megdnns_2736_checks():
+    counts = [len(operator.cases("megdnn")) for operator in OPERATORS.values()]
+    assert counts == [72, 60, 72, 134, 3, 3, 1156, 1156, 40, 20, 20]
+    assert all(case.epsilon for op in OPERATORS.values() for case in op.cases("megdnn"))
+
+
+@each_operator
+def test_every_case_is_valid_and_has_a_name_of_its_own(operator):
+    for suite in ("quick", "megdnn", "edge"):
+        names = [str(Call(operator, case)) for case in operator.cases(suite)]
+        assert len(set(names)) == len(names), [x for x in names if names.count(x) > 1]
+
+
+@each_operator
+def test_quick_passes(operator):
+    megnb.Checker(operator).run("quick").assert_passed()
+
+
+def test_edge_reaches_every_kernel():
+    sources = (path.read_text() for path in Path(megnb.kernels.__file__).parent.rglob("*.cu"))
+    pattern = r"__global__\s+void\s+(?:__launch_bounds__\(.*\)\s+)?(\w+)\("
+    kernels = {name for source in sources for name in re.findall(pattern, source)}
+    programs = (x for op in OPERATORS.values() for x in reached(op, CARDS["h100"]))
+    assert {program.entry.partition("<")[0] for program in programs} == kernels
+
+
+@pytest.mark.slow
+@each_operator
+def test_megdnn_passes(operator):
+    megnb.Checker(operator).run("megdnn").assert_passed()
+
+
+@pytest.mark.slow
+@each_operator
+@pytest.mark.parametrize("card", CARDS)
+def test_edge_passes_on_each_emulated_card(operator, card):
+    megnb.Checker(operator, backend=f"cpu:{card}").run("edge").assert_passed()
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@each_operator
+def test_edge_passes_on_the_gpu(operator):
+    megnb.Checker(operator).run("edge").assert_passed()
+
+
+@pytest.mark.slow
+@each_operator
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_89", "sm_90", "sm_120"])
+def test_every_variant_compiles_and_none_spills_on_an_h100(operator, arch):
+    programs = {program for card in CARDS.values() for program in reached(operator, card)}
+    spills = {x.entry: nvrtc.compile_program(x, arch).spill_bytes for x in programs}
+    assert spills
+    assert arch != "sm_90" or not {name: size for name, size in spills.items() if size}
