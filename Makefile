@@ -19,28 +19,26 @@ CUDA := cuda13
 TORCH := "torch==2.13.0"
 endif
 
-HOST_COMPILER := $(shell command -v c++ || command -v g++ || command -v clang++)
 BASE := $(VENV)/installed-$(CUDA)
-EMULATION := $(if $(HOST_COMPILER),,$(VENV)/installed-compiler)
 # On a GPU, kernels are timed beside PyTorch. Without one, they are built by a host compiler.
-FOR_REPORTS := $(BASE) $(if $(DRIVER),$(VENV)/installed-torch,$(EMULATION))
-FOR_TESTS := $(BASE) $(EMULATION) $(VENV)/installed-torch $(VENV)/installed-test
+FOR_REPORTS := $(BASE) $(if $(DRIVER),$(VENV)/installed-torch,compiler)
+FOR_TESTS := $(BASE) compiler $(VENV)/installed-torch $(VENV)/installed-test
 
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -r fEs
 NBVAL := --nbval-lax --nbval-current-env --nbval-cell-timeout 600
 CUDA_SOURCES = $(shell find megnb tests -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: report lab test test-full lint notebooks
+.PHONY: report lab test test-full lint notebooks compiler
 .NOTPARALLEL:
 
 report: $(FOR_REPORTS)
 	$(BIN)/megnb report $(ARGS)
 
-lab: $(FOR_REPORTS) $(EMULATION)
+lab: $(FOR_REPORTS) compiler
 	$(BIN)/megnb lab notebooks
 
 test: $(FOR_TESTS)
-	$(PYTEST) --dist loadfile $(NBVAL) $(wildcard notebooks) tests $(ARGS)
+	$(PYTEST) --dist loadfile $(NBVAL) notebooks tests $(ARGS)
 
 test-full: test $(VENV)/installed-dev
 	$(PYTEST) -m slow $(ARGS)
@@ -53,6 +51,10 @@ lint: $(BASE) $(VENV)/installed-torch $(VENV)/installed-dev
 
 notebooks: $(FOR_TESTS)
 	$(BIN)/python scripts/refresh_notebooks.py $(or $(ARGS),notebooks/*.ipynb)
+
+compiler: $(BASE)
+	@$(BIN)/python -c 'from megnb.backends.cpu.compiler import find; find()' 2>/dev/null \
+		|| $(INSTALL) --editable ".[compiler]"
 
 # Two builds of CuPy break each other, so a change of CUDA version starts afresh.
 $(VENV)/for-$(CUDA):
