@@ -23,6 +23,8 @@ class CompileError(RuntimeError):
 class KernelFault(RuntimeError):
     """A kernel did something that CUDA forbids, such as reading out of bounds."""
 
+    cause: str = "context-lost"  # the cpu backend can be more exact
+
 
 @dataclass(frozen=True)
 class Program:

@@ -51,7 +51,7 @@ def compile_program(program: Program, arch: str) -> Binary:
     """Compile for an `arch` such as "sm_90", or take the result from the disk cache."""
     release = version()
     options = [f"--gpu-architecture={arch}", "--std=c++17", "--ptxas-options=-v"]
-    options += ["--generate-line-info", *_include_options()]
+    options += ["--device-as-default-execution-space", "--generate-line-info", *_include_options()]
     options += [f"-D{name}={value}" for name, value in program.defines]
     entry = cache.fetch((program, options, release), ".cubin", lambda: _build(program, options))
     header, _, cubin = entry.payload.partition(b"\n")
@@ -92,6 +92,7 @@ def _build(program: Program, options: list[str]) -> bytes:
             log = nvrtc.getProgramLog(handle)
             raise CompileError(f"NVRTC could not compile {program.entry}:\n{log}") from None
         header = [nvrtc.getLoweredName(handle, program.entry), nvrtc.getProgramLog(handle)]
-        return json.dumps(header).encode() + b"\n" + nvrtc.getCUBIN(handle)
+        cubin = nvrtc.getCUBIN(handle) + b"\0"  # CuPy drops the last byte, as if it ended a string
+        return json.dumps(header).encode() + b"\n" + cubin
     finally:
         nvrtc.destroyProgram(handle)

@@ -106,3 +106,8 @@ def ceil_div(a: int, b: int) -> int:
 
 def round_up(a: int, multiple: int) -> int:
     return ceil_div(a, multiple) * multiple
+
+
+def evened(total: int, most: int) -> int:
+    """The size of the fewest equal parts of at most `most` that make up `total`."""
+    return ceil_div(total, ceil_div(total, most))

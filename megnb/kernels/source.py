@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ class Variant:
     file: str  # from megnb/kernels, as in "flip/naive.cu"
     name: str
     template_arguments: tuple[str | int | bool, ...] = ()
+    defines: tuple[tuple[str, str], ...] = ()
 
     def __str__(self) -> str:
         words = (str(x).lower() if isinstance(x, bool) else str(x) for x in self.template_arguments)
@@ -41,7 +42,7 @@ class Variant:
 
     @property
     def program(self) -> Program:
-        return Program(_text(self.file), str(self), self.file, _headers(self.file))
+        return Program(_text(self.file), str(self), self.file, _headers(self.file), self.defines)
 
     def pack(self, struct: str, index_type: str, /, **members: Any) -> bytes:
         """Lay `members` out as this file or one of its headers declares `struct`.
@@ -53,6 +54,15 @@ class Variant:
         packed = np.zeros((), dtype)  # zeroes the padding too
         packed[()] = value
         return packed.tobytes()
+
+    def fixing(
+        self, struct: str, members: Mapping, threads: int, resident_blocks: int
+    ) -> "Variant":
+        """This kernel for one geometry only, as common/geometry.cuh describes."""
+        values = repr(_member(self.file, struct, "int32", members)[1])
+        initializer = values.translate(str.maketrans("()[]", "{}{}", " ")).lower()
+        fixed = {"GEOMETRY": initializer, "THREADS": threads, "RESIDENT_BLOCKS": resident_blocks}
+        return replace(self, defines=tuple((f"FIXED_{k}", str(v)) for k, v in fixed.items()))
 
 
 @functools.cache
@@ -86,6 +96,8 @@ def _member(file: str, type_: str, index_type: str, value: Any) -> tuple[np.dtyp
     if isinstance(value, list):
         items = [_member(file, type_, index_type, item) for item in value]
         return np.dtype((items[0][0], len(items))), [item for _, item in items]
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.item()  # NumPy's integers would wrap where Python's are refused
     if type_ in _SCALARS:
         return np.dtype(_SCALARS[type_]), value
     struct, _, argument = type_.removesuffix(">").partition("<")

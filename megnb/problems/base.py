@@ -99,7 +99,7 @@ def is_integer(value: Any) -> bool:
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    return isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim == 1)
 
 
 def is_number(value: Any) -> bool:

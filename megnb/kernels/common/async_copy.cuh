@@ -10,20 +10,40 @@ template <int Bytes>
 __device__ __forceinline__ void copy_async(void* shared, const void* global, bool valid = true) {
   static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
 #if __CUDA_ARCH__ >= 800
-  const uint32 to = __cvta_generic_to_shared(shared), read = valid ? Bytes : 0;
+  const uint32 to = __cvta_generic_to_shared(shared);
   if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(read)
-                 : "memory");
+    asm volatile(
+        "{.reg .pred skip; setp.eq.u32 skip, %2, 0;"
+        "cp.async.cg.shared.global [%0], [%1], 16, skip;}" ::"r"(to),
+        "l"(global), "r"(int(valid))
+        : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(global), "n"(Bytes),
-                 "r"(read)
-                 : "memory");
+    asm volatile(
+        "{.reg .pred skip; setp.eq.u32 skip, %2, 0;"
+        "cp.async.ca.shared.global [%0], [%1], %3, skip;}" ::"r"(to),
+        "l"(global), "r"(int(valid)), "n"(Bytes)
+        : "memory");
   }
 #elif defined(__CUDA_ARCH__)
   *static_cast<Bits<Bytes>*>(shared) =
       valid ? *static_cast<const Bits<Bytes>*>(global) : Bits<Bytes>{};
 #else
   megnb_host::copy_async(shared, global, Bytes, valid ? Bytes : 0);
+#endif
+}
+
+// Copies the first `bytes` of 16, an even number, and writes zeros for the rest.
+__device__ __forceinline__ void copy_async_prefix(void* shared, const void* global, int bytes) {
+#if __CUDA_ARCH__ >= 800
+  const uint32 to = __cvta_generic_to_shared(shared);
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(bytes)
+               : "memory");
+#elif defined(__CUDA_ARCH__)
+  for (int i = 0; i < 8; ++i) {
+    static_cast<uint16*>(shared)[i] = 2 * i < bytes ? static_cast<const uint16*>(global)[i] : 0;
+  }
+#else
+  megnb_host::copy_async(shared, global, 16, bytes);
 #endif
 }
 

@@ -12,11 +12,15 @@ struct Divisor {
 
   __device__ __forceinline__ Index quotient(Index n) const {
     const Bits<sizeof(Index)> bits = n;
+#ifdef FIXED_GEOMETRY
+    return bits / Bits<sizeof(Index)>(value);  // the compiler does better, knowing the divisor
+#else
     if constexpr (sizeof(Index) == 4) {
       return (__umulhi(bits, multiplier) + bits) >> shift;
     } else {
       return (__umul64hi(bits, multiplier) + bits) >> shift;
     }
+#endif
   }
 
   // Returns n's last digit in this base, and leaves the other digits in n.

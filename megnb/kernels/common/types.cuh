@@ -53,6 +53,27 @@ struct alignas(sizeof(T) * Count) Vector {
   T at[Count];
 };
 
+// These move a vector as plain bits, which keeps the compiler from splitting the access.
+template <class T, int Count>
+__device__ __forceinline__ Vector<T, Count> load_vector(const Vector<T, Count>* from) {
+  const auto bits = *reinterpret_cast<const Bits<sizeof(T) * Count>*>(from);
+  Vector<T, Count> vector;
+  memcpy(&vector, &bits, sizeof bits);
+  return vector;
+}
+
+// To global memory.
+template <class T, int Count>
+__device__ __forceinline__ void store_vector(Vector<T, Count>* to, Vector<T, Count> vector) {
+  Bits<sizeof(T) * Count> bits;
+  memcpy(&bits, &vector, sizeof bits);
+  __stwb(reinterpret_cast<decltype(bits)*>(to), bits);
+}
+
+__device__ __forceinline__ int round_up(int n, int multiple) {
+  return (n + multiple - 1) / multiple * multiple;
+}
+
 // The type that arithmetic on T is done in.
 template <class T>
 using Wide = Choose<kSame<T, float16> || kSame<T, bfloat16>, float, T>;
@@ -97,4 +118,9 @@ __device__ __forceinline__ T narrow(Wide<T> x) {
   } else {
     return x;
   }
+}
+
+template <class T>
+__device__ __forceinline__ Vector<T, 2> narrow_pair(Wide<T> first, Wide<T> second) {
+  return {{narrow<T>(first), narrow<T>(second)}};
 }

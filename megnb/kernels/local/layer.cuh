@@ -2,6 +2,18 @@
 #pragma once
 
 #include "common/divisor.cuh"
+#include "common/geometry.cuh"
+
+// The taps through which output positions read one pixel. They are evenly spaced.
+template <class Index>
+struct Readers {
+  Index count, first_tap, tap_step, first_position, position_step;
+
+  __device__ __forceinline__ Index tap(Index i) const { return first_tap + i * tap_step; }
+  __device__ __forceinline__ Index position(Index i) const {
+    return first_position - i * position_step;
+  }
+};
 
 // Tap f of output position o reads pixel o * stride + origin + f * step. Mirroring the window
 // (mode="convolution") only moves the origin and negates the step.
@@ -9,6 +21,8 @@ template <class Index>
 struct Axis {
   Divisor<Index> pixels, positions, taps, stride;
   Index origin, step;
+  Divisor<Index> reader_taps, reader_spacing;  // taps and positions from one reader to the next
+  Index reader_step;                           // reader_spacing, with the sign of step
 
   __device__ __forceinline__ Index pixel(Index position, Index tap) const {
     return position * stride.value + origin + tap * step;
@@ -16,6 +30,48 @@ struct Axis {
 
   __device__ __forceinline__ bool holds(Index pixel) const {
     return Bits<sizeof(Index)>(pixel) < Bits<sizeof(Index)>(pixels.value);
+  }
+
+  __device__ __forceinline__ bool holds_window(Index position) const {
+    return holds(pixel(position, 0)) && holds(pixel(position, taps.value - 1));
+  }
+
+  // The taps that read `pixel` if positions went on past both ends of the axis.
+  __device__ __forceinline__ Readers<Index> readers_with_padding(Index pixel) const {
+    Readers<Index> found{0, 0, reader_taps.value, 0, reader_step};
+    UNROLL_IF_FIXED
+    for (Index tap = 0; tap < min(reader_taps.value, taps.value); ++tap) {
+      const Index position = position_at_or_after(pixel - tap * step);
+      if (this->pixel(position, tap) != pixel) continue;
+      found = {reader_taps.quotient(taps.value - tap + reader_taps.value - 1), tap,
+               reader_taps.value, position, reader_step};
+    }
+    return found;
+  }
+
+  __device__ __forceinline__ Readers<Index> readers(Index pixel) const {
+    const Readers<Index> all = readers_with_padding(pixel);
+    // Count from the end at which the readers' positions start.
+    const Index last = positions.value - 1, spacing = reader_spacing.value;
+    const Index ahead = reader_step > 0 ? all.first_position : last - all.first_position;
+    const Index first = reader_spacing.quotient(max(ahead - last, Index(0)) + spacing - 1);
+    const Index end = min(reader_spacing.quotient(max(ahead + spacing, Index(0))), all.count);
+    return {max(end - first, Index(0)), all.tap(first), reader_taps.value, all.position(first),
+            reader_step};
+  }
+
+  // No pixel from `pixel` on has a lower position among its first `count` readers_with_padding.
+  __device__ __forceinline__ Index lowest_reader(Index pixel, Index count) const {
+    return position_at_or_after(pixel -
+                                (min(reader_taps.value, taps.value) - 1) * max(step, Index(0))) -
+           (count - 1) * max(reader_step, Index(0));
+  }
+
+  // The first position, even outside the axis, whose tap 0 reads `pixel` or a later one.
+  __device__ __forceinline__ Index position_at_or_after(Index pixel) const {
+    const Index distance = pixel - origin;
+    return distance > 0 ? stride.quotient(distance + stride.value - 1)
+                        : -stride.quotient(-distance);
   }
 
   // The output position that reads `pixel` through `tap`, or -1 if there is none.
@@ -36,6 +92,26 @@ struct Layer {
 
   __device__ __forceinline__ Index site(Index group, Index oh, Index ow) const {
     return group * map_size + oh * cols.positions.value + ow;
+  }
+
+  __device__ __forceinline__ int64 src_sample_size() const {
+    return groups.value * in_channels.value * image_size;
+  }
+
+  __device__ __forceinline__ int64 dst_sample_size() const {
+    return groups.value * out_channels.value * map_size;
+  }
+
+  // The C·H·W index of the image row that line (ic, fh) of a window reads, or -1 if there is none.
+  __device__ __forceinline__ Index src_row(Index group, Index oh, Index line) const {
+    const Index ih = rows.pixel(oh, rows.taps.peel(line));
+    return line < in_channels.value && rows.holds(ih) ? src_at(0, group, line, ih, 0) : -1;
+  }
+
+  // The C·H·W index that term (ic, fh, fw) of a window reads, or -1 if there is none.
+  __device__ __forceinline__ Index src_pixel(Index group, Index oh, Index ow, Index term) const {
+    const Index iw = cols.pixel(ow, cols.taps.peel(term)), start = src_row(group, oh, term);
+    return start >= 0 && cols.holds(iw) ? start + iw : -1;
   }
 
   __device__ __forceinline__ Index src_at(Index n, Index group, Index ic, Index ih,

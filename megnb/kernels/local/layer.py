@@ -2,11 +2,15 @@
 
 import math
 import struct
+from typing import Any
 
 from megnb.kernels.plan import Request
-from megnb.kernels.source import Variant
 from megnb.problems.local import LocalProblem
 from megnb.problems.window import Axis
+
+# Compiling a geometry in takes about half a second and saves much index arithmetic. Tests run
+# thousands of shapes below this size, where the launch itself is most of the time anyway.
+FIXED_GEOMETRY_BYTES = 2**20
 
 OPERANDS = {
     "forward": ("src", "filter", "dst"),
@@ -15,34 +19,42 @@ OPERANDS = {
 }
 
 
-def index_type(problem: LocalProblem, request: Request, *largest: int) -> str:
-    reach = math.prod(
-        axis.size + 2 * axis.pad + axis.stride + axis.dilate for axis in problem.window
-    )
-    return request.index_type(reach, *largest)
+def reach(problem: LocalProblem) -> int:
+    """A bound on the pixel indices that kernels compute, in the padding and past it too."""
+    return math.prod(x.size + 2 * x.pad + x.stride + x.dilate for x in problem.window)
 
 
-def pack_index(value: int, index: str) -> bytes:
+def has_aligned_rows(problem: LocalProblem, request: Request) -> bool:
+    """Whether every OC weights of the filter, or its gradient, are whole and aligned vectors."""
+    filter = request.operands["grad" if problem.pass_ == "backward_filter" else "filter"]
+    return not filter.misalignment and problem.out_channels * problem.dtype.itemsize % 16 == 0
+
+
+def pack_index(value: int, index: str = "int32") -> bytes:
     return struct.pack("i" if index == "int32" else "q", value)
 
 
-def pack_layer(problem: LocalProblem, variant: Variant, index: str) -> bytes:
-    return variant.pack(
-        "Layer",
-        index,
-        batch=problem.batch,
-        depth=problem.depth,
-        image_size=math.prod(problem.window.image),
-        map_size=math.prod(problem.window.positions),
-        groups=problem.groups,
-        in_channels=problem.in_channels,
-        out_channels=problem.out_channels,
-        rows=_axis(problem.window.rows, problem.mirrored),
-        cols=_axis(problem.window.cols, problem.mirrored),
-    )
+def layer_members(problem: LocalProblem) -> dict[str, Any]:
+    return {
+        "batch": problem.batch,
+        "depth": problem.depth,
+        "image_size": math.prod(problem.window.image),
+        "map_size": math.prod(problem.window.positions),
+        "groups": problem.groups,
+        "in_channels": problem.in_channels,
+        "out_channels": problem.out_channels,
+        "rows": _axis(problem.window.rows, problem.mirrored),
+        "cols": _axis(problem.window.cols, problem.mirrored),
+    }
+
+
+def is_worth_fixing(problem: LocalProblem, request: Request) -> bool:
+    """Whether to compile a kernel for this geometry alone."""
+    return bool(request.algo.settings.get("fixed", problem.cost.bytes >= FIXED_GEOMETRY_BYTES))
 
 
 def _axis(axis: Axis, mirrored: bool) -> dict[str, int]:
+    common = math.gcd(axis.stride, axis.dilate)
     return {
         "pixels": axis.size,
         "positions": axis.positions,
@@ -50,4 +62,7 @@ def _axis(axis: Axis, mirrored: bool) -> dict[str, int]:
         "stride": axis.stride,
         "origin": (axis.span - 1 if mirrored else 0) - axis.pad,
         "step": -axis.dilate if mirrored else axis.dilate,
+        "reader_taps": axis.stride // common,
+        "reader_spacing": axis.dilate // common,
+        "reader_step": (-1 if mirrored else 1) * axis.dilate // common,
     }

@@ -1,21 +1,57 @@
 """Choose a method for one of Local's passes."""
 
-from megnb.kernels.local.layer import OPERANDS, index_type, pack_index, pack_layer
-from megnb.kernels.plan import Launch, Plan, Request
+import math
+from dataclasses import replace
+
+from megnb.backends.arrays import Operand
+from megnb.kernels.local import streamed, tiled
+from megnb.kernels.local.layer import OPERANDS, layer_members, pack_index, reach
+from megnb.kernels.plan import INT32_ROOM, Launch, Plan, Request
 from megnb.kernels.source import Variant, c_type
+from megnb.kernels.staging import plan_staged
 from megnb.kernels.strided import THREADS, stride_loop_blocks
 from megnb.problems.local import LocalProblem
 
+STREAMED_BATCH = 4
+
 
 def plan(problem: LocalProblem, request: Request) -> Plan:
-    request.algo.require(["naive"])
-    return _naive(problem, request)
+    settings = {"streamed": streamed.SETTINGS, "tiled": tiled.SETTINGS}
+    request.algo.require(["naive", *settings], settings.get(request.algo.method, ()))
+    method = request.algo.method
+    if method == "naive" or not _suits_tuned_kernels(problem):
+        return _naive(problem, request)
+    if method == "auto":
+        method = "streamed" if problem.batch <= STREAMED_BATCH else "tiled"
+    found = streamed.plan(problem, request) if method == "streamed" else _tiled(problem, request)
+    if found is None and request.algo.method != "auto":
+        raise ValueError(f"algo {method!r} with these settings does not fit this problem and card")
+    return found or _naive(problem, request)
+
+
+def _suits_tuned_kernels(problem: LocalProblem) -> bool:
+    """They need terms to sum, and count in 32 bits within a sample or a position's weights."""
+    if not (problem.src.size and problem.filter.size):
+        return False
+    weights = problem.depth * problem.out_channels
+    samples = [math.prod(x.shape[1:]) for x in (problem.src, problem.dst)]
+    return max(weights, *samples, problem.batch, reach(problem)) <= INT32_ROOM
+
+
+def _tiled(problem: LocalProblem, request: Request) -> Plan | None:
+    room = problem.cost.bytes
+    if problem.pass_ == "backward_filter" or not request.operands["filter"].misalignment:
+        return tiled.plan(problem, request, room)
+    # Asynchronous copies start at the 16-byte boundary before a row, which must be in the filter.
+    aligned = {**request.operands, "filter": Operand.dense(problem.filter)}
+    found = tiled.plan(problem, replace(request, operands=aligned), room - problem.filter.nbytes)
+    return found and plan_staged(lambda *_: found, problem, request, ["filter"], [])
 
 
 def _naive(problem: LocalProblem, request: Request) -> Plan:
-    index, count = index_type(problem, request), problem.outputs[0].size
+    index, count = request.index_type(reach(problem)), problem.outputs[0].size
     variant = Variant("local/naive.cu", f"{problem.pass_}_naive", (c_type(problem.dtype), index))
-    geometry = pack_layer(problem, variant, index), pack_index(count, index)
+    geometry = variant.pack("Layer", index, **layer_members(problem)), pack_index(count, index)
     arguments = (*OPERANDS[problem.pass_], *geometry)
     launch = Launch(variant, stride_loop_blocks(count), THREADS, arguments)
     return Plan("naive", "one thread for each result", (launch,))

@@ -1,0 +1,129 @@
+// Tensor-core instructions (ldmatrix, mma.sync), each with a PTX body and a portable one.
+//
+// A warp holds matrices as blocks of 8 rows and 16 bytes: lane 4 * row + part has bytes
+// 4 * part .. 4 * part + 3 of its row in one register. A row is a row of A or a column of B.
+#pragma once
+
+#include "common/types.cuh"
+
+#if __CUDA_ARCH__ >= 800
+constexpr bool kHasMatrixUnits = true;
+#else
+constexpr bool kHasMatrixUnits = false;
+#endif
+
+#ifdef __CUDA_ARCH__
+#define MEGNB_UNWATCHED
+#endif
+
+__device__ __forceinline__ int lane_row() { return threadIdx.x % kWarp / 4; }
+__device__ __forceinline__ int lane_part() { return threadIdx.x % 4; }
+
+// Every lane's Count words, for every lane to read.
+template <int Count, class Word>
+struct Exchange {
+  const Word* words;
+
+#ifdef __CUDA_ARCH__
+  __device__ explicit Exchange(const Word (&mine)[Count]) : words(mine) {}
+  __device__ Word from(int lane, int i) const { return __shfl_sync(kAllLanes, words[i], lane); }
+#else
+  MEGNB_UNWATCHED explicit Exchange(const Word (&mine)[Count])
+      : words(static_cast<const Word*>(megnb_host::gather_lanes(mine, sizeof mine))) {}
+  MEGNB_UNWATCHED Word from(int lane, int i) const { return words[lane * Count + i]; }
+#endif
+};
+
+// Loads Count blocks from shared memory. Lane 8 * i + r gives the address of row r of block i.
+// With Transposed, a block is 8×8 two-byte elements and is loaded with rows and columns swapped.
+template <int Count, bool Transposed, bool Native = kHasMatrixUnits>
+__device__ __forceinline__ void load_blocks(uint32 (&r)[Count], const void* row) {
+  static_assert(Count == 2 || Count == 4);
+  if constexpr (Native) {
+#ifdef __CUDA_ARCH__
+    const uint32 address = __cvta_generic_to_shared(row);
+#define LDMATRIX(shape, operands, ...)                                    \
+  asm volatile("ldmatrix.sync.aligned.m8n8" shape ".shared.b16 " operands \
+               : __VA_ARGS__                                              \
+               : "r"(address)                                             \
+               : "memory")
+    if constexpr (Count == 4 && Transposed) {
+      LDMATRIX(".x4.trans", "{%0,%1,%2,%3}, [%4];", "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]));
+    } else if constexpr (Count == 4) {
+      LDMATRIX(".x4", "{%0,%1,%2,%3}, [%4];", "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]));
+    } else if constexpr (Transposed) {
+      LDMATRIX(".x2.trans", "{%0,%1}, [%2];", "=r"(r[0]), "=r"(r[1]));
+    } else {
+      LDMATRIX(".x2", "{%0,%1}, [%2];", "=r"(r[0]), "=r"(r[1]));
+    }
+#undef LDMATRIX
+#endif
+  } else {
+    const uint64 mine[1] = {reinterpret_cast<uint64>(row)};
+    const Exchange<1, uint64> rows(mine);
+    const auto row_at = [&](int lane) {
+      return reinterpret_cast<const Vector<uint16, 8>*>(rows.from(lane, 0))->at;
+    };
+    const int g = lane_row(), t = 2 * lane_part();
+    for (int i = 0; i < Count; ++i) {
+      const uint32 low = Transposed ? row_at(8 * i + t)[g] : row_at(8 * i + g)[t];
+      const uint32 high = Transposed ? row_at(8 * i + t + 1)[g] : row_at(8 * i + g)[t + 1];
+      r[i] = low | high << 16;
+    }
+  }
+}
+
+constexpr uint32 kTf32Bits = 0xffffe000u;
+
+// sum + the products of the elements in two registers, as tensor cores read them.
+template <class T>
+MEGNB_UNWATCHED __device__ __forceinline__ float add_products(float sum, uint32 a, uint32 b) {
+  if constexpr (kSame<T, float>) {
+    return fmaf(__uint_as_float(a & kTf32Bits), __uint_as_float(b & kTf32Bits), sum);
+  } else {
+    sum = fmaf(widen(T{uint16(a)}), widen(T{uint16(b)}), sum);
+    return fmaf(widen(T{uint16(a >> 16)}), widen(T{uint16(b >> 16)}), sum);
+  }
+}
+
+template <class T>
+MEGNB_UNWATCHED __device__ void portable_mma(float (&d)[4], const uint32 (&a)[4],
+                                             const uint32 (&b)[2]) {
+  const uint32 mine[6] = {a[0], a[1], a[2], a[3], b[0], b[1]};
+  const Exchange<6, uint32> all(mine);
+  const int row = lane_row(), column = 2 * lane_part();
+  for (int half = 0; half < 2; ++half) {
+    for (int part = 0; part < 4; ++part) {
+      for (int i = 0; i < 4; ++i) {
+        d[i] = add_products<T>(d[i], all.from(4 * row + part, 2 * half + i / 2),
+                               all.from(4 * (column + i % 2) + part, 4 + half));
+      }
+    }
+  }
+}
+
+// d (16×8) += a (16 rows of 32 bytes) times b (8 columns of 32 bytes). T = float means TF32.
+// a's blocks are rows 0-7 and 8-15 of the first 16 bytes, then of the second; b's are the first and
+// the second 16 bytes. d[i] is row lane_row() + 8 * (i / 2), column 2 * lane_part() + i % 2.
+template <class T, bool Native = kHasMatrixUnits>
+__device__ __forceinline__ void mma(float (&d)[4], const uint32 (&a)[4], const uint32 (&b)[2]) {
+  if constexpr (Native) {
+#ifdef __CUDA_ARCH__
+#define MMA(shape, type)                                           \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type      \
+      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])             \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+    if constexpr (kSame<T, float>) {
+      MMA("m16n8k8", "tf32");
+    } else if constexpr (kSame<T, float16>) {
+      MMA("m16n8k16", "f16");
+    } else {
+      MMA("m16n8k16", "bf16");
+    }
+#undef MMA
+#endif
+  } else {
+    portable_mma<T>(d, a, b);
+  }
+}

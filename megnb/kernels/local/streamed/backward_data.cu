@@ -1,0 +1,73 @@
+// Local backward data for a few samples, where reading the filter is all the work.
+//
+// A team of lanes takes one pixel of Channels input channels. Each lane takes a tap that reads the
+// pixel and a vector of oc, loads diff there once, and streams the weights of all those channels.
+#include "local/streamed/strip.cuh"
+
+struct Gathering {
+  Layer<int> layer;
+  Divisor<int> lanes;  // in a team: a power of two, up to a warp
+  Divisor<int> channel_tiles, parts, vectors;
+  int teams;
+};
+
+template <class T, int Width, int Batch, int Channels>
+__global__ void LAUNCH_BOUNDS(kMaxThreads / 2)
+    backward_data_streamed(const T* __restrict__ filter, const T* __restrict__ diff,
+                           T* __restrict__ grad, const __grid_constant__ Gathering geometry) {
+  CONSTANT Gathering& g = GEOMETRY(Gathering, geometry);
+  CONSTANT Layer<int>& l = g.layer;
+  int team = threadIdx.x;
+  const int lane = g.lanes.peel(team);
+  team += blockIdx.x * g.lanes.quotient(blockDim.x);
+  const bool active = team < g.teams;
+  const int first_sample = g.parts.peel(team) * Batch, samples = l.batch - first_sample;
+  const int first_ic = g.channel_tiles.peel(team) * Channels;
+  const int iw = l.cols.pixels.peel(team), ih = l.rows.pixels.peel(team), group = team;
+  const int out_channels = l.out_channels.value, channels = l.in_channels.value - first_ic;
+  const int channel_stride = l.rows.taps.value * l.cols.taps.value * out_channels;
+  const Readers<int> rows = l.rows.readers(ih), cols = l.cols.readers(iw);
+  diff += first_sample * l.dst_sample_size();
+
+  Wide<T> sum[Channels][Batch] = {};
+  const int items = active ? rows.count * cols.count * g.vectors.value : 0;
+  for (int item = lane; item < items; item += g.lanes.value) {
+    int tap = item;
+    const int oc = g.vectors.peel(tap) * Width;
+    const int i = uint32(tap) / cols.count, j = tap - i * cols.count;
+    const int oh = rows.position(i), ow = cols.position(j);
+    const T* first = filter + int64(l.site(group, oh, ow)) * l.depth * out_channels +
+                     l.filter_at(0, first_ic, rows.tap(i), cols.tap(j), oc);
+    Vector<T, Width> weights[Channels];
+#pragma unroll
+    for (int c = 0; c < Channels; ++c) {
+      weights[c] = load_weights<Width>(first + c * channel_stride, c < channels);
+    }
+    const T* factors = diff + l.dst_at(0, group, oc, oh, ow);
+#pragma unroll
+    for (int f = 0; f < Batch * Width; ++f) {
+      const int n = f / Width, v = f % Width;
+      const Wide<T> factor =
+          widen(n < samples ? factors[n * l.dst_sample_size() + v * l.map_size] : T{});
+#pragma unroll
+      for (int c = 0; c < Channels; ++c) sum[c][n] += factor * widen(weights[c].at[v]);
+    }
+  }
+
+  UNROLL_IF_FIXED
+  for (int distance = g.lanes.value / 2; distance > 0; distance /= 2) {
+#pragma unroll
+    for (int i = 0; i < Channels * Batch; ++i) {
+      sum[i / Batch][i % Batch] += __shfl_xor_sync(kAllLanes, sum[i / Batch][i % Batch], distance);
+    }
+  }
+  if (!active || lane != 0) return;
+  grad += first_sample * l.src_sample_size() + l.src_at(0, group, first_ic, ih, iw);
+#pragma unroll
+  for (int i = 0; i < Channels * Batch; ++i) {
+    const int c = i / Batch, n = i % Batch;
+    if (c < channels && n < samples) {
+      grad[n * l.src_sample_size() + c * l.image_size] = narrow<T>(sum[c][n]);
+    }
+  }
+}
