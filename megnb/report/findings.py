@@ -99,10 +99,12 @@ def setting(run: Run) -> dict[str, str]:
         facts["Power limit"] = f"{watts:,.0f} W" if watts else ""
         facts["Other work on the card"] = environment.other_work
     if best := run.ceilings:
-        rates = (f"{r / 1e12:,.1f} TFLOP/s in {t}" for t, r in best.flops_per_second.items())
-        figures = [f"{best.launch_us:.1f} µs a launch", f"{best.bytes_per_second / 1e9:,.0f} GB/s"]
+        rates = (f"{t} {r / 1e12:,.1f}" for t, r in best.flops_per_second.items())
         source = f" ({best.matrix_source})" * bool(best.matrix_source)
-        facts["Measured ceilings"] = ", ".join([*figures, *rates]) + source
+        facts["Measured ceilings"] = (
+            f"{best.launch_us:.1f} µs a launch; {best.bytes_per_second / 1e9:,.0f} GB/s; "
+            f"TFLOP/s{source}: {', '.join(rates)}"
+        )
     facts["Versions"] = ", ".join(map(" ".join, environment.versions.items()))
     facts["Commit"] = environment.commit
     facts["Time"] = environment.time.replace("T", " ")

@@ -34,7 +34,7 @@ def write_pages(folder: PathLike, sources: Mapping[str, Path] | None = None) -> 
 
 def _pictures(run: Run) -> dict[str, Picture]:
     figures = {}
-    measured = [row for row in run.timings if row.backend != "cpu" and not row.is_sweep]
+    measured = [row for row in run.timings if row.backend != "cpu"]
     if any(result.others.keys() & speed.RIVALS for result in speed.results(measured)):
         figures["speedups"] = plots.speedups(measured)
     if ceilings := run.ceilings:
