@@ -9,6 +9,7 @@ make the call 15% slower there. The goals are no regression between runs of the 
 """
 
 import argparse
+import functools
 import itertools
 import pickle
 import re
@@ -35,8 +36,10 @@ from megnb.timing.compare import DEFAULT_THRESHOLD, compare
 from megnb.timing.operands import BEFORE, Operands
 
 SLOWDOWN = 1.15
-THRESHOLDS = sorted({3, 5, 7, 10, DEFAULT_THRESHOLD})
+THRESHOLDS = sorted({3, 5, 7, 11, DEFAULT_THRESHOLD})
 BISECTIONS = 9
+NOISY_UNDER_US = 50
+SLOW_NAIVE_FLOPS = 2e9  # above this, timing the naive kernel would take most of the run
 MOST_CYCLES_PER_US = 3000
 SPIN = """
   if (blockIdx.x + blockIdx.y + blockIdx.z == 0) {
@@ -48,10 +51,12 @@ SPIN = """
 def with_spin(program):
     """The same kernel with a new first parameter: the cycles that its first block wastes."""
     head = rf"(__global__\b[^{{;]*?\b{program.entry.partition('<')[0]}\s*\()([^{{;]*\{{)"
-    source, count = re.subn(head, rf"\1double planted_cycles, \2{SPIN}", program.source)
-    if count != 1:
-        raise ValueError(f"found {count} definitions of {program.entry} in {program.filename}")
-    return replace(program, source=source)
+    patch = functools.partial(re.sub, head, rf"\1double planted_cycles, \2{SPIN}")
+    headers = tuple((name, patch(text)) for name, text in program.headers)
+    planted = replace(program, source=patch(program.source), headers=headers)
+    if planted == program:
+        raise ValueError(f"found no definition of {program.entry} in {program.filename}")
+    return planted
 
 
 class Planter:
@@ -68,10 +73,11 @@ class Planter:
         del self.backend.bind
 
         plain = self._time_us(run, 0.0, 15)
+        times = 15 if plain < NOISY_UNDER_US else 3
         low, high = 0.0, SLOWDOWN * plain * MOST_CYCLES_PER_US
         for _ in range(BISECTIONS):
             middle = (low + high) / 2
-            too_slow = self._time_us(run, middle, 5) > SLOWDOWN * plain
+            too_slow = self._time_us(run, middle, times) > SLOWDOWN * plain
             low, high = (low, middle) if too_slow else (middle, high)
         return self._time_us(run, (low + high) / 2, 15) / plain
 
@@ -98,7 +104,11 @@ def time_once(workloads, planted):
     for call in calls_of(workloads):
         if planted:
             slowdowns.append(planter.plant(call))
-        results = megnb.Benchmarker(call.operator, peers="none").run([call.case])
+        bench = megnb.Benchmarker(call.operator, peers="none")
+        if call.cost.flops > SLOW_NAIVE_FLOPS:
+            ours, naive = bench._contenders
+            bench._contenders = [ours, replace(naive, absent="it only checks")]
+        results = bench.run([call.case])
         results.assert_passed()
         timings += results.records
     return SimpleNamespace(checks=[], timings=timings, slowdowns=slowdowns)

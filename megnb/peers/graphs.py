@@ -1,6 +1,7 @@
 """Run a formula on CuPy's arrays, as the replay of a CUDA graph."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,7 +14,9 @@ from megnb.peers import Formula
 @contextmanager
 def settings() -> Iterator[None]:
     """No TF32, no autograd and the default stream, for the duration."""
-    with without_tf32(), torch.no_grad(), torch.cuda.stream(torch.cuda.default_stream()):
+    default_stream = torch.cuda.stream(torch.cuda.default_stream())
+    with without_tf32(), torch.no_grad(), default_stream, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # advice to turn it on
         yield
 
 

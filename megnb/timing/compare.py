@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
+import numpy as np
+
 from megnb.records import CheckRecord, TimingRecord
 from megnb.timing import noise, roles
 
-DEFAULT_THRESHOLD = 7.0  # percent; benchmarks/compare_error_rates.py measures how it does
+DEFAULT_THRESHOLD = 9.0  # percent; benchmarks/compare_error_rates.py measures how it does
 SIGNIFICANCE = 0.01  # of the one-sided Mann-Whitney test; five samples a side can reach it
 
 Verdict = Literal["faster", "slower", "same", "unclear"]
@@ -89,12 +91,12 @@ def compare(
 
 
 def judge(old: TimingRecord, new: TimingRecord, threshold: float) -> Verdict:
-    """A change must pass the threshold and a rank test, and "same" needs steady samples."""
+    """A change must pass the threshold and hold up in the samples, and "same" needs steady ones."""
     ratio, limit = _ratio(old, new), 1 + threshold / 100
     if ratio > limit:
-        return "slower" if _is_longer(new, old) else "unclear"
+        return "slower" if _is_longer(new.samples_us, old.samples_us, limit) else "unclear"
     if ratio < 1 / limit:
-        return "faster" if _is_longer(old, new) else "unclear"
+        return "faster" if _is_longer(old.samples_us, new.samples_us, limit) else "unclear"
     error = math.hypot(*(noise.median_error(x.samples_us) for x in (old, new)))
     return "same" if 2 * error <= limit - 1 else "unclear"
 
@@ -103,12 +105,13 @@ def _ratio(old: TimingRecord, new: TimingRecord) -> float:
     return new.cold_us / old.cold_us if old.cold_us and new.cold_us else math.nan
 
 
-def _is_longer(a: TimingRecord, b: TimingRecord) -> bool:
+def _is_longer(a: Sequence[float], b: Sequence[float], limit: float) -> bool:
+    """Noise only adds time, so a passing disturbance spares the lower quartile."""
     from scipy.stats import mannwhitneyu
 
-    if not a.samples_us or not b.samples_us:
+    if not a or not b or np.percentile(a, 25) <= limit * np.percentile(b, 25):
         return False
-    return mannwhitneyu(a.samples_us, b.samples_us, alternative="greater").pvalue < SIGNIFICANCE
+    return mannwhitneyu(a, b, alternative="greater").pvalue < SIGNIFICANCE
 
 
 def _by_case(records: Iterable[_R]) -> dict[tuple, _R]:

@@ -37,6 +37,7 @@ def between(old, new, same_device=True, **options):
         (timed(103), "same"),
         (timed(115, scatter=0.9), "unclear"),
         (timed(100, scatter=0.9), "unclear"),
+        (replace(timed(115), samples_us=[101.0] * 40 + [115.0] * 60), "unclear"),
         (timed(300, count=1), "unclear"),
     ],
 )
