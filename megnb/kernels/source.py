@@ -118,6 +118,7 @@ def _struct(file: str, struct: str, index_type: str, values: Mapping) -> tuple[n
 
 def _multiply_shift(divisor: int, bits: int) -> tuple[int, int, int]:
     """Granlund and Montgomery's constants, for common/divisor.cuh."""
-    divisor = max(divisor, 1)  # an empty axis is never divided by
+    if divisor == 0:  # an empty axis is counted up to, but never divided by
+        return 0, 0, 0
     shift = (divisor - 1).bit_length()
     return divisor, (((1 << shift) - divisor) << bits) // divisor + 1, shift

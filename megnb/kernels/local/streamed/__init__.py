@@ -11,7 +11,7 @@ from megnb.problems.local import LocalProblem
 
 SETTINGS = ("threads", "columns", "rows", "fixed")
 
-BATCHES = (1, 2, 4, 8)  # samples that a thread can take at once
+MOST_SAMPLES = 8  # that a thread can take at once
 
 
 class _Arrangement(NamedTuple):
@@ -25,17 +25,18 @@ class _Arrangement(NamedTuple):
 
 def plan(problem: LocalProblem, request: Request) -> Plan | None:
     """Return None for a filter gradient over more samples than a thread can hold."""
-    if problem.pass_ == "backward_filter" and problem.batch > BATCHES[-1]:
+    if problem.pass_ == "backward_filter" and problem.batch > MOST_SAMPLES:
         return None
     width = 16 // problem.dtype.itemsize if has_aligned_rows(problem, request) else 1
-    batch = next((n for n in BATCHES if n >= problem.batch), BATCHES[-1])
+    fixed = is_worth_fixing(problem, request)
+    batch = min(problem.batch, MOST_SAMPLES) if fixed else MOST_SAMPLES
     arrange = _gather if problem.pass_ == "backward_data" else _strips
     a = arrange(problem, request, width, batch)
 
     constants = c_type(problem.dtype), width, batch, *a.constants
     variant = Variant(f"local/streamed/{problem.pass_}.cu", f"{problem.pass_}_streamed", constants)
     members = {"layer": layer_members(problem), **a.members}
-    if is_worth_fixing(problem, request):
+    if fixed:
         resident = (
             1024 if batch * width * problem.dtype.itemsize <= 32 and not a.constants else 256
         ) // a.threads
@@ -59,7 +60,7 @@ def _strips(problem: LocalProblem, request: Request, width: int, batch: int) -> 
     ):
         most_columns //= 2
     columns = evened(vectors, forced.get("columns", most_columns))
-    rows_each = forced.get("rows", 4)
+    rows_each = forced.get("rows", 4 if forward else 8)
     rows = max(
         min(
             forced.get("threads", 256 if forward else 128) // columns,

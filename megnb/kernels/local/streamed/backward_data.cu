@@ -15,8 +15,8 @@ template <class T, int Width, int Batch, int Channels>
 __global__ void LAUNCH_BOUNDS(kMaxThreads / 2)
     backward_data_streamed(const T* __restrict__ filter, const T* __restrict__ diff,
                            T* __restrict__ grad, const __grid_constant__ Gathering geometry) {
-  CONSTANT Gathering& g = GEOMETRY(Gathering, geometry);
-  CONSTANT Layer<int>& l = g.layer;
+  GEOMETRY(Gathering) g = FIXED_OR(geometry);
+  GEOMETRY(Layer<int>) l = g.layer;
   int team = threadIdx.x;
   const int lane = g.lanes.peel(team);
   team += blockIdx.x * g.lanes.quotient(blockDim.x);

@@ -7,8 +7,8 @@ template <class T, int Width, int Batch>
 __global__ void LAUNCH_BOUNDS(kMaxThreads)
     backward_filter_streamed(const T* __restrict__ src, const T* __restrict__ diff,
                              T* __restrict__ grad, const __grid_constant__ Strips geometry) {
-  CONSTANT Strips& s = GEOMETRY(Strips, geometry);
-  CONSTANT Layer<int>& l = s.layer;
+  GEOMETRY(Strips) s = FIXED_OR(geometry);
+  GEOMETRY(Layer<int>) l = s.layer;
   constexpr int kInFlight = Batch <= 2 ? 8 : 4;
   const Strip strip(s, Width);
   if (!strip.active) return;

@@ -9,8 +9,8 @@ template <class T, int Width, int Batch>
 __global__ void LAUNCH_BOUNDS(kMaxThreads)
     forward_streamed(const T* __restrict__ src, const T* __restrict__ filter, T* __restrict__ dst,
                      const __grid_constant__ Strips geometry) {
-  CONSTANT Strips& s = GEOMETRY(Strips, geometry);
-  CONSTANT Layer<int>& l = s.layer;
+  GEOMETRY(Strips) s = FIXED_OR(geometry);
+  GEOMETRY(Layer<int>) l = s.layer;
   constexpr int kInFlight = Batch <= 2 ? 8 : 4, kSums = Batch * Width;
   const Strip strip(s, Width);
   const int first_sample = strip.part * Batch, samples = l.batch - first_sample;

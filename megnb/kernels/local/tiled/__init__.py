@@ -26,6 +26,8 @@ SETTINGS = (*(field.name for field in fields(Tiling)), "tensor", "fixed")
 TENSOR_ARCH = 80
 # A split-TF32 product errs by a few roundings, which only a sum of several terms has to spare.
 FEWEST_SPLIT_TERMS = 8
+# Up to here, one FMA for each real column is cheaper than splitting and three mma for eight.
+NARROW_CHANNELS = 5
 _PACK_TILE, _PACK_THREADS = 64, 256
 
 
@@ -41,15 +43,18 @@ def pass_of(problem: LocalProblem, request: Request) -> Pass:
     tensor = request.card.arch >= TENSOR_ARCH and problem.dtype != FLOAT64
     tensor &= problem.dtype != FLOAT32 or _fewest_terms(problem) >= FEWEST_SPLIT_TERMS
     tensor &= request.algo.settings.get("tensor") != 0
-    aligned = has_aligned_rows(problem, request)
-    return PASSES[problem.pass_](problem, Arithmetic(size, tensor), aligned)
+    fixed = is_worth_fixing(problem, request)
+    narrow = fixed and problem.dtype == FLOAT32 and problem.pass_ == "backward_data"
+    narrow &= problem.in_channels <= NARROW_CHANNELS
+    arithmetic = Arithmetic(size, tensor and not narrow, narrow)
+    return PASSES[problem.pass_](problem, arithmetic, has_aligned_rows(problem, request), fixed)
 
 
 def launches(pass_: Pass, t: Tiling, request: Request) -> Plan:
     problem, work = pass_.problem, pass_.work(t)
     *inputs, result = OPERANDS[problem.pass_]
     before, after, workspace = [], [], {}
-    if t.pack_in == 1:
+    if t.pack_in:
         workspace = {f"packed_{name}": pass_.packed(x) for name, x in pass_.activations.items()}
         before.append(_pack(pass_, request))
     if t.pack_out:
@@ -57,13 +62,13 @@ def launches(pass_: Pass, t: Tiling, request: Request) -> Plan:
         workspace[f"packed_{result}"] = Spec(
             (t.splits, *pass_.packed(*problem.outputs).shape), part
         )
-        after.append(_unpack(pass_, result, part, t.splits))
+        after.append(_unpack(pass_, request, result, part, t.splits))
 
     constants = c_type(problem.dtype), t.tile_m, t.tile_n, pass_.math.tensor, pass_.aligned
     variant = Variant(f"local/tiled/{problem.pass_}.cu", f"{problem.pass_}_tiled", constants)
     names = [f"packed_{x}" if f"packed_{x}" in workspace else x for x in (*inputs, result)]
     members = {"layer": layer_members(problem), **pass_.members(t)}
-    if is_worth_fixing(problem, request):
+    if pass_.fixed:
         resident = estimate.resident_blocks(pass_, t, work, request.card)
         variant = variant.fixing(pass_.struct, members, WARP * t.warps, int(resident))
     arguments = (*names, variant.pack(pass_.struct, "int32", **members))
@@ -111,9 +116,11 @@ def _pack(pass_: Pass, request: Request) -> Launch:
     return Launch(variant, blocks, _PACK_THREADS, arguments)
 
 
-def _unpack(pass_: Pass, name: str, part: np.dtype, splits: int) -> Launch:
+def _unpack(pass_: Pass, request: Request, name: str, part: np.dtype, splits: int) -> Launch:
     variant = Variant("local/tiled/pack.cu", "unpack", (c_type(pass_.problem.dtype), c_type(part)))
-    blocks, packing = _packing(pass_, variant, pass_.problem.outputs[0], 0)
+    blocks, packing = _packing(
+        pass_, variant, pass_.problem.outputs[0], request.operands[name].misalignment
+    )
     arguments = f"packed_{name}", name, packing, pack_index(splits)
     return Launch(variant, blocks, _PACK_THREADS, arguments)
 

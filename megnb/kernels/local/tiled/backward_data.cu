@@ -5,6 +5,7 @@
 // A block serves neighbouring pixels of one image row from one patch of diff. A chunk of terms is
 // one fh, a few of each pixel's fw and a range of oc.
 #include "local/tiled/maps.cuh"
+#include "local/tiled/narrow.cuh"
 #include "local/tiled/ragged.cuh"
 
 struct BackwardData {
@@ -16,14 +17,25 @@ struct BackwardData {
   Swizzle swizzle;
 };
 
+// A tile of one column of mma tiles without tensor cores asks for the narrow product.
+template <class T, int TilesM, int TilesN, bool Tensor>
+__device__ __forceinline__ auto empty_product(int columns) {
+  if constexpr (TilesN == 1 && !Tensor) {
+    return NarrowProduct<TilesM>(columns);
+  } else {
+    return Product<T, TilesM, TilesN, Tensor, true>();
+  }
+}
+
 template <class T, int TilesM, int TilesN, bool Tensor, bool Aligned>
 __global__ void LAUNCH_BOUNDS(Product<T, TilesM, TilesN, Tensor, true>::kMaxThreads)
     backward_data_tiled(const T* __restrict__ filter, const T* __restrict__ diff, void* grad,
                         const __grid_constant__ BackwardData geometry) {
-  using Tile = Product<T, TilesM, TilesN, Tensor, true>;
-  CONSTANT BackwardData& b = GEOMETRY(BackwardData, geometry);
-  CONSTANT Layer<int>& l = b.layer;
-  CONSTANT MapTiling& t = b.maps;
+  GEOMETRY(BackwardData) b = FIXED_OR(geometry);
+  GEOMETRY(Layer<int>) l = b.layer;
+  GEOMETRY(MapTiling) t = b.maps;
+  auto product = empty_product<T, TilesM, TilesN, Tensor>(l.in_channels.value);
+  using Tile = decltype(product);
   const Warp warp(t.warps);
   const MapTile tile(t, warp, Tile::kRows, Tile::kColumns);
   int group = tile.rest;
@@ -88,7 +100,6 @@ __global__ void LAUNCH_BOUNDS(Product<T, TilesM, TilesN, Tensor, true>::kMaxThre
                 [&](int oc) { return oc < left ? first_row + oc * l.map_size : -1; });
   };
 
-  Tile product;
   const auto use = [&](int chunk, uint32 patch, uint32 weights) {
     if (idle) return;
     const Chunk c = chunk_at(chunk);

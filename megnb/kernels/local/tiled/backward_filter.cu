@@ -55,9 +55,9 @@ __global__ void LAUNCH_BOUNDS(Product<T, TilesM, TilesN, Tensor, false>::kMaxThr
   constexpr int kScratchPitch = (TilesN | 1) * 8;
   constexpr uint32 kScratchSize = 16 * kScratchPitch * sizeof(T);
 
-  CONSTANT BackwardFilter& t = GEOMETRY(BackwardFilter, geometry);
-  CONSTANT Layer<int>& l = t.layer;
-  CONSTANT Warps& warps = t.warps;
+  GEOMETRY(BackwardFilter) t = FIXED_OR(geometry);
+  GEOMETRY(Layer<int>) l = t.layer;
+  GEOMETRY(Warps) warps = t.warps;
   const Warp warp(warps);
   int group = blockIdx.x;
   const int first_oc = (t.channel_tiles.peel(group) * warps.n.value + warp.n) * Tile::kColumns;

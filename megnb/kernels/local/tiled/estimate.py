@@ -1,122 +1,150 @@
-"""Estimate how long each candidate tiling takes, in multiprocessor cycles."""
+"""Estimate how long each candidate tiling takes, in multiprocessor cycles.
 
-from types import SimpleNamespace
+A launch is bound by instruction issue, shared memory, the link to L2 or DRAM, or else by how long
+one block takes when nothing hides its waits. The estimate is a smooth maximum of these.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from megnb.backends.card import WARP, Card
-from megnb.kernels.local.tiled.passes import MapsPass, Pass
-from megnb.kernels.local.tiled.tiling import Ints, Tiling, Work
+from megnb.kernels.local.tiled.passes import Pass
+from megnb.kernels.local.tiled.tiling import COPIED, GATHERED, Ints, Tiling, Work
 from megnb.kernels.plan import ceil_div, round_up
 
-C = SimpleNamespace(
-    mma=7,
-    issue=1.2,
-    step=10,
-    loop=20,
-    turn=60,
-    row=25,
-    vector=8,
-    gather=5,
-    weight=14,
-    result=12,
-    result_f=3,
-    result_r=8,
-    bank=1.1,
-    gather_bank=4,
-    l2=24,
-    dram=12.5,
-    latency=1000,
-    serial=2.5,
-    start=1500,
-    step_latency=60,
-    scatter=3,
-    launch=3500,
-    pack=12,
-    power=3,
-    power2=3,
-)
+
+class Costs(NamedTuple):
+    """Fitted to an H100. Other cards are planned with the same proportions."""
+
+    # Issue slots of one warp
+    mma: float = 3.9
+    step: float = 3.9
+    loop: float = 15
+    turn: float = 54
+    patch_row: float = 2.1
+    element: float = 3.4
+    vector: float = 5
+    ragged_vector: float = 13
+    result: float = 4.7
+    block: float = 160
+    # Cycles of a multiprocessor
+    wavefront: float = 0.8
+    copied_element: float = 8.5  # for a warp's worth, as are the next two
+    gathered_element: float = 4.7
+    scattered_line: float = 2.8
+    l2_line: float = 1.5
+    # Cycles of one block alone
+    instruction_latency: float = 1.4
+    step_latency: float = 29
+    copy_latency: float = 670
+    gather_latency: float = 810
+    start: float = 2300
+    launch: float = 6000
+    # Bytes in a cycle, for each multiprocessor
+    l2_rate: float = 52
+    dram_rate: float = 19
+    pack_rate: float = 28
+    sharpness: float = 1.7
+
+
+SCHEDULERS = 4
+_REGISTERS_PER_LANE = 512  # of one scheduler
+_RESERVED_SHARED_BYTES = 1024  # for each block
+_MOST_BLOCKS = 16
 
 
 def resident_blocks(pass_: Pass, t: Tiling, work: Work, card: Card) -> Ints:
-    registers = np.minimum(
-        pass_.math.sum_registers(t) * 1.25 + 48, 2048 // pass_.math.most_warps(t)
-    ).astype(int)
-    by_registers = 512 // round_up(registers, 8) * 4 // t.warps
-    by_shared = card.shared_per_multiprocessor // (work.shared_bytes + 1024)
-    by_threads = card.threads_per_multiprocessor // (WARP * t.warps)
-    wanted = np.minimum(ceil_div(work.blocks, card.multiprocessors), 16)
-    return np.maximum(
-        np.minimum(np.minimum(by_registers, by_shared), np.minimum(by_threads, wanted)), 1
+    """How many blocks share a multiprocessor."""
+    wanted = pass_.math.sum_registers(t) * (1.5 if pass_.math.split else 1.25) + 56
+    most = SCHEDULERS * _REGISTERS_PER_LANE // pass_.math.most_warps(t) // 8 * 8
+    registers = round_up(np.minimum(wanted, most).astype(int), 8)
+    limits = (
+        _REGISTERS_PER_LANE // registers * SCHEDULERS // t.warps,
+        card.shared_per_multiprocessor // (work.shared_bytes + _RESERVED_SHARED_BYTES),
+        card.threads_per_multiprocessor // (WARP * t.warps),
+        ceil_div(work.blocks, card.multiprocessors),
     )
+    return np.clip(np.minimum.reduce(np.broadcast_arrays(*limits)), 1, _MOST_BLOCKS)
 
 
-def cycles(pass_: Pass, t: Tiling, work: Work, card: Card) -> Ints:
-    m, p = pass_.math, pass_.problem
-    maps = isinstance(pass_, MapsPass)
-    tiles, fragments = t.tile_m * t.tile_n, 4 * t.tile_m + 2 * t.tile_n
-    mmas = tiles * (3 if m.split else 1) * m.tensor
-    ragged = maps and not pass_.aligned and m.size == 2
-    per_step = C.step + (
-        7 * tiles + 4.5 * fragments
-        if m.split
-        else tiles + fragments / 4 + 6 * t.tile_n * ragged
-        if m.tensor
-        else (4 * tiles + fragments) * m.step
-    )
-    vectors = work.patch_elements / m.vector
-    staging = np.where(
-        t.pack_in,
-        work.patch_rows * np.minimum(vectors / work.patch_rows, 8) * C.row + vectors * C.vector,
-        work.patch_rows * 4 * C.row + work.patch_elements * C.gather * (4 / m.size),
-    )
-    staging = (staging + work.weight_vectors * C.weight) / WARP
-    instructions = t.warps * (work.steps * per_step + work.loops * C.loop + C.turn) + staging
-    staged = 16 * work.weight_vectors + work.patch_elements * m.size
-    banks = (
-        t.warps * work.steps * (fragments + 2 * t.tile_n * ragged)
-        + staged / 128
-        + (1 - t.pack_in) * work.patch_elements / WARP * C.gather_bank
-    )
-    tensor = ceil_div(t.warps, 1) / 4 * work.steps * mmas * C.mma
-    writing = (
-        work.results
-        / WARP
-        * (
-            C.result * t.warps_k**0.5
-            if maps
-            else (C.result_f * m.size / 2 if pass_.aligned else C.result_r)
-        )
-    )
-    sectors = (1 - t.pack_out) * maps * work.results * (1 / t.positions + m.size / 32) * C.scatter
+def cycles(pass_: Pass, t: Tiling, work: Work, card: Card, c: Costs = Costs()) -> Ints:  # noqa: B008
     each = ceil_div(work.blocks, card.multiprocessors)
-    resident = np.minimum(resident_blocks(pass_, t, work, card), each)
-    limits = [
-        work.turns * tensor,
-        (work.turns * instructions + writing) * C.issue / 4,
-        work.turns * banks * C.bank,
-        work.turns * staged / C.l2 + sectors,
-    ]
-    busy = each * _blend(limits, C.power)
-    warp_turn = instructions / t.warps * C.serial + work.steps * C.step_latency
-    alone = (
-        C.start
-        + (work.turns + work.most_turns) / 2 * _blend([warp_turn, C.latency / (t.stages - 1)], 2)
-        + writing / t.warps * C.serial
+    resident = resident_blocks(pass_, t, work, card)
+    slots = _issue_slots(pass_, t, work, c)
+    # Warps that share a scheduler finish at the pace of the fullest one.
+    crowding = np.sqrt(round_up(resident * t.warps, SCHEDULERS) / (resident * t.warps))
+    limits = (
+        each * slots / SCHEDULERS * crowding,
+        each * _memory_pipe(pass_, t, work, c),
+        each * _l2_link(pass_, t, work, c),
+        (each / resident + ceil_div(each, resident)) / 2 * _alone(pass_, t, work, slots, c),
+        pass_.problem.cost.bytes / (c.dram_rate * card.multiprocessors),
     )
-    waiting = np.ceil(each / resident) * alone
-    total = _blend([busy, waiting, p.cost.bytes / C.dram / card.multiprocessors], C.power2)
-    packed_in = sum(x.nbytes for x in pass_.activations.values())
-    packed_out = p.outputs[0].nbytes * (
-        1 + np.where(t.splits > 1, t.splits * m.wide_size / m.size, 1)
-    )
-    rate = C.pack * card.multiprocessors
-    return (
-        total
-        + t.pack_in * (C.launch + 2 * packed_in / rate)
-        + t.pack_out * (C.launch + packed_out / rate)
-    )
+    product = sum(limit**c.sharpness for limit in limits) ** (1 / c.sharpness)
+    return c.launch + product + _packing(pass_, t, card, c)
 
 
-def _blend(times: list[Ints], power: float) -> Ints:
-    return sum(time**power for time in times) ** (1 / power)
+def _fragments(pass_: Pass, t: Tiling) -> Ints:
+    """Shared-memory wavefronts in a warp's step."""
+    gathers_weights = pass_.reads_filter and not pass_.aligned
+    return 4 * t.tile_m + (4 if gathers_weights else 2) * t.tile_n
+
+
+def _issue_slots(pass_: Pass, t: Tiling, work: Work, c: Costs) -> Ints:
+    """For all warps of a block. On an H100, an mma holds its scheduler's other instructions up."""
+    math, tiles, fragments = pass_.math, t.tile_m * t.tile_n, _fragments(pass_, t)
+    if math.split:
+        additions = np.where(pass_.has_short_sums(work), 0, 2)
+        step = tiles * (3 * c.mma + additions) + 14 * t.tile_m + 10 * t.tile_n
+    elif math.tensor:
+        step = tiles * c.mma + 2 * fragments - 6 * t.tile_m - 3 * t.tile_n
+    elif math.narrow:
+        step = (4 * t.tile_m + 2) * pass_.problem.in_channels + 16
+    else:
+        step = math.step * (4 * tiles + 4 * (t.tile_m + t.tile_n))
+    vectors = work.patch_elements / math.vector
+    patch = np.where(t.pack_in, vectors * c.vector, work.patch_elements * c.element)
+    weights = work.weight_vectors * (c.vector if pass_.aligned else c.ragged_vector)
+    staging = (patch + weights) / WARP + work.patch_rows * c.patch_row
+    turn = t.warps * (work.steps * (step + c.step) + work.loops * c.loop + c.turn) + staging
+    in_vectors = pass_.aligned and not pass_.reads_filter
+    writing = work.results / WARP * c.result * np.sqrt(t.warps_k) / (2 if in_vectors else 1)
+    return work.turns * turn + writing + t.warps * c.block
+
+
+def _memory_pipe(pass_: Pass, t: Tiling, work: Work, c: Costs) -> Ints:
+    """Shared memory and the L1 cache, which looks up one line in a cycle."""
+    staged = 16 * work.weight_vectors + work.patch_elements * pass_.math.size
+    wavefronts = t.warps * work.steps * _fragments(pass_, t) + staged / 128
+    element = (t.source == COPIED) * c.copied_element + (t.source == GATHERED) * c.gathered_element
+    in_place = work.patch_elements / WARP * element * (1 + 4 / work.slots)
+    return work.turns * (wavefronts * c.wavefront + in_place) + work.results / 16
+
+
+def _l2_link(pass_: Pass, t: Tiling, work: Work, c: Costs) -> Ints:
+    size = pass_.math.size
+    # A run of bytes in place drags in most of a sector beyond its ends.
+    patch = work.patch_elements * (size + np.where(t.pack_in, 0, 16 / work.slots))
+    weights = 16 * work.weight_vectors
+    reading = (patch + weights) / c.l2_rate + weights / work.weight_run * c.l2_line
+    if pass_.reads_filter:
+        runs = work.results / np.where(t.pack_out, t.rows, t.positions)
+    else:
+        runs = work.results * size / work.weight_run
+    return work.turns * reading + work.results * size / c.l2_rate + runs * c.scattered_line
+
+
+def _alone(pass_: Pass, t: Tiling, work: Work, slots: Ints, c: Costs) -> Ints:
+    turns = (work.turns + work.most_turns) / 2
+    waits = c.copy_latency / (t.stages - 1) + (t.source == GATHERED) * c.gather_latency
+    own = slots / t.warps * c.instruction_latency * turns / np.maximum(work.turns, 1e-3)
+    return c.start + np.hypot(own + turns * work.steps * c.step_latency, turns * waits)
+
+
+def _packing(pass_: Pass, t: Tiling, card: Card, c: Costs) -> Ints:
+    rate = c.pack_rate * card.multiprocessors
+    inputs = 2 * sum(x.nbytes for x in pass_.activations.values())
+    parts = np.where(t.splits > 1, t.splits * pass_.math.wide_size / pass_.math.size, 1)
+    result = pass_.problem.outputs[0].nbytes * (1 + parts)
+    return t.pack_in * (c.launch + inputs / rate) + t.pack_out * (c.launch + result / rate)

@@ -55,9 +55,9 @@ __global__ void LAUNCH_BOUNDS(Product<T, TilesM, TilesN, Tensor, true>::kMaxThre
     forward_tiled(const T* __restrict__ src, const T* __restrict__ filter, void* dst,
                   const __grid_constant__ Forward geometry) {
   using Tile = Product<T, TilesM, TilesN, Tensor, true>;
-  CONSTANT Forward& f = GEOMETRY(Forward, geometry);
-  CONSTANT Layer<int>& l = f.layer;
-  CONSTANT MapTiling& t = f.maps;
+  GEOMETRY(Forward) f = FIXED_OR(geometry);
+  GEOMETRY(Layer<int>) l = f.layer;
+  GEOMETRY(MapTiling) t = f.maps;
   const Warp warp(t.warps);
   const MapTile tile(t, warp, Tile::kRows, Tile::kColumns);
   int group = tile.rest;

@@ -81,14 +81,8 @@ __device__ __forceinline__ void write_maps(const Tile& product, void* result, co
   const Warps& warps = t.warps;
   Wide<T>* sums = shared_at<Wide<T>>(0);
   __syncthreads();
-#pragma unroll
-  for (int m = 0; m < Tile::kRows / 16; ++m) {
-    Wide<T>* mine = sums + threadIdx.x / kWarp * kSize + 16 * m;
-    product.for_each_pair(m, [&](int row, int column, Wide<T> first, Wide<T> second) {
-      mine[column * kPitch + row] = first;
-      mine[(column + 1) * kPitch + row] = second;
-    });
-  }
+  Wide<T>* mine = sums + threadIdx.x / kWarp * kSize;
+  product.for_each([&](int row, int column, Wide<T> sum) { mine[column * kPitch + row] = sum; });
   __syncthreads();
 
   int p = warp.p, item = threadIdx.x % kWarp;

@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(kThreads)
 
   Vector<Part, kWidth> pieces[kTile * kTile / kWidth / kThreads];
   Wide<T> sums[kTile * kTile / kWidth / kThreads][kWidth] = {};
-#pragma unroll 2
+#pragma unroll 4
   for (int split = 0; split < splits; ++split, packed += int64(g.pixels) * g.pitch) {
     for_each_piece<kWidth>([&](int i, int pixel, int n) {
       using Piece = Vector<Part, kWidth>;
@@ -103,8 +103,18 @@ __global__ void __launch_bounds__(kThreads)
     for (int j = 0; j < kWidth; ++j) tile[pixel][n + j] = sums[i][j];
   });
   __syncthreads();
-  for_each_piece<1>([&](int, int n, int pixel) {
-    if (n < samples && pixel < pixels)
-      images[int64(n) * g.pixels + pixel] = narrow<T>(tile[pixel][n]);
-  });
+  const auto write = [&](auto piece) {
+    constexpr int kCount = sizeof piece / sizeof(T);
+    for_each_piece<kCount>([&](int, int n, int pixel) {
+      if (n >= samples || pixel >= pixels) return;
+#pragma unroll
+      for (int j = 0; j < kCount; ++j) piece.at[j] = narrow<T>(tile[pixel + j][n]);
+      store_vector(reinterpret_cast<decltype(piece)*>(images + int64(n) * g.pixels + pixel), piece);
+    });
+  };
+  if (g.aligned) {
+    write(Vector<T, 16 / sizeof(T)>{});
+  } else {
+    write(Vector<T, 1>{});
+  }
 }

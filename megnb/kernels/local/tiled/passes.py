@@ -12,6 +12,7 @@ import numpy as np
 
 from megnb.kernels.local.tiled.tiling import (
     BANK_BYTES,
+    GATHERED,
     Arithmetic,
     Ints,
     Patch,
@@ -31,8 +32,10 @@ class Pass(ABC):
     problem: LocalProblem
     math: Arithmetic
     aligned: bool  # whether every row of the filter starts at a multiple of 16 bytes
+    fixed: bool  # whether the geometry is compiled in
 
     struct: ClassVar[str]
+    reads_filter: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -63,9 +66,6 @@ class Pass(ABC):
     def packed(self, images: Spec) -> Spec:
         return Spec((images.size // self.problem.batch, self.pitch), images.dtype)
 
-    def _gathers(self, t: Tiling) -> bool:
-        return t.pack_in == 2 or (t.pack_in == 0 and self.math.size == 2)
-
     def has_short_sums(self, work: Work) -> Ints:
         return work.chain * self.math.step <= SHORT_SUM_TERMS
 
@@ -77,16 +77,15 @@ class Pass(ABC):
             ceil_div(positions, t.positions),
         )
 
-    def _images(self, images: Spec, packed: int) -> Members:
-        strides = (1, self.pitch) if packed == 1 else (images.size // self.problem.batch, 1)
-        names = "batch", "sample_stride", "pixel_stride", "packed", "gathers"
-        return dict(
-            zip(
-                names,
-                (self.problem.batch, *strides, packed == 1, packed == 2 or self.math.size == 2),
-                strict=True,
-            )
-        )
+    def _images(self, images: Spec, packed: bool, gathers: bool = False) -> Members:
+        batch = self.problem.batch
+        return {
+            "batch": batch,
+            "sample_stride": 1 if packed else images.size // batch,
+            "pixel_stride": self.pitch if packed else 1,
+            "packed": packed,
+            "gathers": gathers,
+        }
 
     def _window_patch(
         self, t: Tiling, lines: Ints, samples: Ints, padding: int = 0
@@ -115,6 +114,8 @@ def _warps(t: Tiling) -> Members:
 class MapsPass(Pass):
     """A pass whose result is images: maps.cuh."""
 
+    reads_filter = True
+
     def _stage_size(self, t: Tiling, patch: Patch, weights_size: Ints) -> Ints:
         return t.warps_k * (t.warps_m * patch.size + t.positions * weights_size)
 
@@ -135,9 +136,9 @@ class MapsPass(Pass):
             "channel_tiles": channel_tiles,
             "position_tiles": position_tiles,
             "splits": t.splits,
-            "source": self._images(source, t.pack_in),
+            "source": self._images(source, t.pack_in, t.source == GATHERED),
             "result": self._images(result, t.pack_out),
-            "patch": patch.members(t.warps_n * t.positions, self._gathers(t)),
+            "patch": patch.members(t.warps_n * t.positions, t.source == GATHERED),
             "stages": t.stages,
             "short_sums": self.has_short_sums(self.work(t)),
             "stage_size": self._stage_size(t, patch, weights_size),
@@ -201,6 +202,7 @@ class Forward(MapsPass):
             chain=turns * chunk["padded_terms"] // self.math.step,
             loops=1,
             patch_rows=patch_rows,
+            slots=patch.slots,
             patch_elements=patch_rows * t.rows,
             weight_vectors=t.positions * t.warps_k * weights_size // 16,
             weight_run=np.where(
@@ -290,6 +292,7 @@ class BackwardData(MapsPass):
             chain=most_turns * t.span * patch.lines // self.math.step,
             loops=taps,
             patch_rows=patch_rows,
+            slots=patch.slots,
             patch_elements=patch_rows * t.rows,
             weight_vectors=t.warps // t.warps_m * t.columns * taps * chunk["tap_vectors"],
             weight_run=16 * chunk["tap_vectors"],
@@ -359,6 +362,7 @@ class BackwardFilter(Pass):
             chain=ceil_div(self.problem.batch, self.math.step),
             loops=1,
             patch_rows=patch_rows,
+            slots=src.slots,
             patch_elements=patch_rows * src.samples,
             weight_vectors=0,
             weight_run=t.columns * self.math.size,
@@ -367,10 +371,13 @@ class BackwardFilter(Pass):
 
     def members(self, t: Tiling) -> Members:
         src, diff, layout = self._layout(t)
-        images = {name: self._images(x, t.pack_in) for name, x in self.activations.items()}
+        images = {
+            name: self._images(x, t.pack_in, t.source == GATHERED)
+            for name, x in self.activations.items()
+        }
         patches = {
-            "src_patch": src.members(t.warps_n * t.positions, self._gathers(t)),
-            "diff_patch": diff.members(t.warps_m * t.positions, self._gathers(t)),
+            "src_patch": src.members(t.warps_n * t.positions, t.source == GATHERED),
+            "diff_patch": diff.members(t.warps_m * t.positions, t.source == GATHERED),
         }
         short_sums = self.has_short_sums(self.work(t))
         return {"warps": _warps(t), "short_sums": short_sums, **images, **patches, **layout}

@@ -139,6 +139,18 @@ class Product {
     }
   }
 
+  // Calls use(row, column, result) for all of this lane's results.
+  template <class Use>
+  __device__ __forceinline__ void for_each(Use use) const {
+#pragma unroll
+    for (int m = 0; m < TilesM; ++m) {
+      for_each_pair(m, [&](int row, int column, Wide<T> first, Wide<T> second) {
+        use(16 * m + row, column, first);
+        use(16 * m + row, column + 1, second);
+      });
+    }
+  }
+
  private:
   static constexpr bool kPaired = kSplit && AByTerm;
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from megnb.backends.card import Card
 from megnb.kernels.local.tiled import estimate
-from megnb.kernels.local.tiled.passes import MapsPass, Pass
-from megnb.kernels.local.tiled.tiling import FMA_TILES, WARP_TILES, Ints, Tiling
+from megnb.kernels.local.tiled.passes import Pass
+from megnb.kernels.local.tiled.tiling import COPIED, GATHERED, PACKED, SHARED_TILE, Ints, Tiling
 from megnb.kernels.plan import ceil_div, evened
 
 MOST_POSITIONS = 16
@@ -32,14 +32,12 @@ def candidates(pass_: Pass, card: Card, forced: Mapping[str, int], room: int) ->
         """Drop poor candidates early, unless the settings leave no others."""
         return t.where(wanted) if wanted.any() else t
 
-    math, maps = pass_.math, isinstance(pass_, MapsPass)
+    math, maps = pass_.math, pass_.reads_filter
     rows, columns, positions = pass_.extents
-    tiles = WARP_TILES[math.size] if math.tensor else FMA_TILES
-    tiles_m, tiles_n = np.array(tiles).T
-    t = Tiling(tiles_m, tiles_n)
-    t = t.where(
-        (tiles_m == forced.get("tile_m", tiles_m)) & (tiles_n == forced.get("tile_n", tiles_n))
-    )
+    tiles = math.tiles if pass_.fixed else (SHARED_TILE,)
+    t = Tiling(*np.array(tiles).T)
+    for name in ("tile_m", "tile_n"):  # other cards and types have other tiles
+        t = prefer(t, getattr(t, name) == forced.get(name))
     t = cross(t, "warps_m", (1, 2, 3, 4, 8))
     t = cross(t, "warps_n", (1, 2, 3, 4, 8))
     t = cross(t, "positions", (evened(positions, p) for p in range(1, MOST_POSITIONS + 1)))
@@ -56,7 +54,8 @@ def candidates(pass_: Pass, card: Card, forced: Mapping[str, int], room: int) ->
         t = prefer(t, (t.splits == 1) | ((t.warps_k == 1) & (pass_.work(t).blocks < 2 * few)))
         t = cross(t, "pack_out", (0, 1))
         t = t.where((t.splits == 1) | (t.pack_out == 1))
-    t = cross(t, "pack_in", (0, 1))
+    t = cross(t, "source", (COPIED, PACKED, GATHERED))
+    t = t.where((t.source != COPIED) | (math.size >= 4))
     t = t.where(workspace_bytes(pass_, t) <= room)
     t = prefer(t, (t.warps >= 4) & (t.pack_in >= t.pack_out))
 

@@ -14,12 +14,16 @@ Ints = Any  # an integer, or an array with one for each candidate
 
 BANK_BYTES = 128
 
-# A warp's tile in mma tiles of 16 × 8, by element size. Each is a kernel to compile.
-WARP_TILES = {
-    2: ((1, 2), (2, 2), (2, 4), (4, 1), (4, 2), (4, 3), (4, 4), (8, 2), (4, 6)),
-    4: ((1, 1), (1, 2), (1, 4), (2, 2), (2, 3), (2, 4), (4, 1), (4, 2), (4, 3), (4, 4)),
-}
-FMA_TILES = ((1, 2), (2, 2))
+# A warp's tile in mma tiles of 16 × 8. Problems whose geometry is not compiled in are small, and
+# all share one kernel.
+SHARED_TILE = (1, 2)
+HALF_TILES = (SHARED_TILE, (2, 2), (2, 4), (2, 8), (4, 1), (4, 2), (4, 3), (4, 4), (4, 6), (8, 2))
+SPLIT_TILES = (SHARED_TILE, (1, 4), (2, 2), (2, 3), (2, 4), (4, 1), (4, 2), (4, 3), (4, 4))
+FMA_TILES = (SHARED_TILE, (2, 2), (2, 4))
+NARROW_TILES = ((4, 1), (8, 1))
+
+# How activations reach shared memory: patch.cuh.
+COPIED, PACKED, GATHERED = range(3)
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,12 @@ class Tiling:
     steps: Ints = 1  # mma steps in a chunk; in backward data, for each tap
     span: Ints = 1  # backward data: taps in a chunk; backward filter: tiles for each warp
     stages: Ints = 2
-    pack_in: Ints = 0  # whether the activations get the batch moved last first
-    pack_out: Ints = 0
+    source: Ints = GATHERED
+    pack_out: Ints = 0  # whether the result is written with the batch last, and then unpacked
+
+    @property
+    def pack_in(self) -> Ints:
+        return self.source == PACKED
 
     @property
     def rows(self) -> Ints:
@@ -76,6 +84,13 @@ class Arithmetic:
 
     size: int
     tensor: bool
+    narrow: bool = False  # narrow.cuh instead
+
+    @property
+    def tiles(self) -> tuple[tuple[int, int], ...]:
+        if self.tensor:
+            return SPLIT_TILES if self.split else HALF_TILES
+        return NARROW_TILES if self.narrow else FMA_TILES
 
     @property
     def vector(self) -> int:
@@ -182,6 +197,7 @@ class Work(NamedTuple):
     loops: Ints  # that those steps are made in
     patch_rows: Ints  # staged by a block, in a turn
     patch_elements: Ints
+    slots: Ints  # in a line of the patch
     weight_vectors: Ints
     weight_run: Ints  # bytes of weights that are moved from or to consecutive addresses
     results: Ints  # written by a block
