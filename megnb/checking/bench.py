@@ -74,9 +74,9 @@ class Bench:
             # A result that the implementation allocates is likely to get this memory back.
             for spare in [xp.empty(spec.nbytes, np.uint8) for spec in self._call.outputs]:
                 fill_bytes(spare, byte)
+        self._backend.synchronize()  # the implementation may use any stream
         if xp is not np:  # the cpu backend watches shared memory itself
             _shared_poisoner(self._backend)((), xp.cuda.get_current_stream().ptr)
-        self._backend.synchronize()  # the implementation may use any stream
 
     def _execute(self) -> Any:
         try:

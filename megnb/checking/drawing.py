@@ -1,6 +1,7 @@
 """Draw where the errors fall, as text, which a terminal, a notebook and results.json all keep."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def draw(wrong: np.ndarray, axes: str) -> str:
     lines = ["Where they fall (█):"]
     for axis, hit in hits.items():
         lines.append(f"  {labels[axis]:{label_width}}  {_strip(hit):{strip_width}}  {_phrase(hit)}")
-    if wrong.mean() < 1 and (pair := _entangled(wrong, hits)):
+    if pair := _entangled(wrong, hits):
         lines.append(f"  {names[pair[0]]} down, {names[pair[1]]} across:")
         rows = _squeeze(_project(wrong, *pair), HEIGHT)
         lines += [f"  {'':{label_width}}  {_strip(row)}" for row in rows]
@@ -39,8 +40,11 @@ def _entangled(wrong: np.ndarray, hits: dict[int, np.ndarray]) -> tuple[int, int
         (a, b): _project(wrong, a, b).sum() / (hits[a].sum() * hits[b].sum())
         for a, b in itertools.combinations(hits, 2)
     }
-    pair = min(fills, key=fills.__getitem__, default=None)
-    return pair if pair and fills[pair] < 1 else None
+    if not fills or fills[pair := min(fills, key=fills.__getitem__)] == 1:
+        return None
+    # Scattered errors leave gaps too, but a pattern repeats along the other axes.
+    explained = fills[pair] * math.prod(int(hit.sum()) for hit in hits.values())
+    return pair if 2 * wrong.sum() > explained else None
 
 
 def _squeeze(hit: np.ndarray, limit: int) -> np.ndarray:

@@ -85,6 +85,11 @@ def test_a_border_is_drawn_as_a_map():
     assert (title, rows) == ("axis 1 down, axis 2 across:", ["████", "█··█", "████"])
 
 
+def test_scattered_errors_get_no_map():
+    wrong = np.random.default_rng(0).random((4, 30, 30, 3)) < 0.02
+    assert "across" not in draw(wrong, "")
+
+
 def test_one_error_on_a_long_axis_stays_visible():
     assert "·█·" in draw(np.arange(100_000) == 54_321, "")
 

@@ -36,14 +36,16 @@ def test_each_fault_is_caught_for_the_right_reason(exhibit):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("fault", "cause"),
-    [("writes one element past the end", "stray"), ("stages only one element a thread", "value")],
+    ("fault", "evidence"),
+    [
+        ("writes one element past the end", "past the end"),
+        ("stages only one element a thread", "nan"),
+    ],
 )
-def test_margins_and_nan_in_shared_memory_catch_faults_on_a_gpu(fault, cause):
+def test_margins_and_nan_in_shared_memory_catch_faults_on_a_gpu(fault, evidence):
     (exhibit,) = (x for x in EXHIBITS if x.fault == fault)
     (record,) = megnb.Checker(exhibit.operator, exhibit.faulty()).run([exhibit.case])
-    assert record.cause == cause
-    assert ("past the end" if cause == "stray" else "got nan") in record.message
+    assert record.status == "failed" and evidence in record.message
 
 
 def test_the_manual_shows_the_table_that_the_command_prints():

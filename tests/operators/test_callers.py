@@ -60,8 +60,9 @@ def test_a_call_waits_its_turn_on_the_callers_stream(operator, backend):
 def test_a_captured_call_replays_on_new_values(operator, order, backend):
     cupy, first, second = backend.xp, Example(operator), Example(operator, seed=1)
     arrays = [cupy.asarray(x, order=order) for x in first.inputs]
-    first.on(arrays)
-    backend.synchronize()
+    for example in (first, second):  # the order of a sum may depend on the layout
+        plain = example.on([cupy.asarray(x, order=order) for x in example.inputs])
+        example.expected = list(map(backend.to_host, plain))
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         results = first.on(arrays)
@@ -88,6 +89,6 @@ def test_torch_tensors_come_back_as_tensors_on_torchs_stream(operator):
 @pytest.mark.gpu
 def test_numpy_arrays_are_served_through_the_gpu(operator):
     def through_numpy(*arrays, **params):
-        return operator(*(x.get() for x in arrays), **params)
+        return operator(*(x if isinstance(x, tuple) else x.get() for x in arrays), **params)
 
     megnb.Checker(operator, through_numpy).run("quick").assert_passed()

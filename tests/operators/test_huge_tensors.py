@@ -34,10 +34,10 @@ def noise(backend):
 
 def run(operator, *inputs, **params):
     """Call into outputs full of NaN, and see that none is left."""
-    cupy, specs = (
-        megnb.backends.get().xp,
-        operator.shape_rule(*inputs, **defaults(operator, params)),
-    )
+    cupy = megnb.backends.get().xp
+    layouts = [*(x.shape for x in inputs), *[None] * len(operator._routine.outputs)]
+    case = megnb.Case(layouts, params, dict(enumerate(x.dtype for x in inputs)))
+    specs = Call(operator, case).outputs
     assert max(x.size for x in (*inputs, *specs)) > 2**32
     outs = tuple(cupy.empty(*spec) for spec in specs)
     for out in outs:
@@ -48,16 +48,11 @@ def run(operator, *inputs, **params):
     return outs
 
 
-def defaults(operator, params):
-    return {**(operator.reference.__kwdefaults__ or {}), **params}
-
-
 def assert_right(operator, inputs, results, part=..., **params):
     """`results` are the `part` of what the operator gives for `inputs`."""
     inputs = [x.get() for x in inputs]
-    for result, truth in zip(
-        results, expect(Call(operator, megnb.Case(inputs, params)), inputs), strict=True
-    ):
+    expected = expect(Call(operator, megnb.Case(inputs, params)), inputs)
+    for result, truth in zip(results, expected, strict=True):
         whole = truth.value.astype(result.dtype)
         whole[part] = result.get()
         verdict = compare(whole, truth)
