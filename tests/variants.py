@@ -3,6 +3,7 @@
 compute-sanitizer --tool memcheck --error-exitcode 1 python -m tests.variants [SHARD/SHARDS]
 """
 
+import functools
 import sys
 
 import numpy as np
@@ -33,11 +34,12 @@ class Recorder(Backend):
         pass
 
 
-def reached(operator, card, cases=None):
-    """Map each program to a call that launches it. Cases that force a variant come first."""
+@functools.cache
+def reached(operator, card):
+    """Map each program to a call that launches it, for choice one that was made to force it."""
     found = {}
     with backends.use(Recorder(card)) as recorder:
-        for case in reversed(cases or operator.cases("edge")):
+        for case in reversed(operator.cases("edge")):
             call = Call(operator, case)
             launch(call, lambda layout, dtype: Guarded(recorder, layout, dtype).array)
             found = dict.fromkeys(recorder.launched, call) | found

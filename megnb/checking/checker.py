@@ -103,7 +103,7 @@ class Checker(CaseSettings):
 
     def run(
         self,
-        suite: str | Iterable[Case | Sequence[Entry]] = "quick",
+        suite: str | Case | Iterable[Case | Sequence[Entry]] = "quick",
         *,
         dtypes: Any = None,
         record: bool = True,
@@ -116,7 +116,8 @@ class Checker(CaseSettings):
         if isinstance(suite, str):
             name, cases = suite, self._select(self._op.cases(suite), dtypes, params=False)
         else:
-            name, cases = "custom", self._select(list(suite), dtypes, params=True)
+            listed = [suite] if isinstance(suite, Case) else list(suite)
+            name, cases = "custom", self._select(listed, dtypes, params=True)
         records: list[CheckRecord] = []
         causes: set[str] = set()
         alive = True

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+
 from megnb import backends
 from megnb.kernels.plan import Plan
 from megnb.kernels.routine import Routine
@@ -62,10 +64,11 @@ class Operator:
         self.family = self.family or self.name
         self.peers = (self.peers,) if callable(self.peers) else self.peers
         self.suites, self.workloads = _by_name(self.suites), _by_name(self.workloads)
-        self._parameters = inspect.signature(self.reference).parameters
+        plain = _signature_of(self.reference)
+        self._parameters = {name: p for name, p in plain.parameters.items() if name != "out"}
         self.__name__ = self.name
         self.__doc__ = inspect.getdoc(self.reference)
-        self.__signature__ = inspect.signature(self.kernel or self.reference)
+        self.__signature__ = inspect.signature(self.kernel) if self.kernel else plain
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return (self.kernel or self.reference)(*args, **kwargs)
@@ -99,6 +102,18 @@ class Operator:
 
 def rule_of(operator: Operator) -> Rule:
     return operator.compare if isinstance(operator.compare, Rule) else RULES[operator.compare]
+
+
+def _signature_of(reference: Callable[..., Any]) -> inspect.Signature:
+    if isinstance(reference, np.ufunc):
+        names = (f"x{number + 1}" for number in range(reference.nin))
+        return inspect.Signature(
+            [inspect.Parameter(x, inspect.Parameter.POSITIONAL_ONLY) for x in names]
+        )
+    signature = inspect.signature(reference)
+    if any(p.kind == p.VAR_POSITIONAL for p in signature.parameters.values()):
+        raise TypeError(f"the reference must name each of its inputs, but takes {signature}")
+    return signature
 
 
 def _by_name(cases: Cases | None) -> Cases | None:

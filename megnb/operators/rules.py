@@ -97,6 +97,8 @@ class Sums(Rule):
         xp = evaluation.xp
         values = evaluation.on(evaluation.widened())
         sizes = evaluation.on([widen(abs(x)) for x in evaluation.inputs])
+        if any((size < 0).any() for size in sizes):  # a negative bound would pass anything
+            raise ValueError('compare="sums" is for references that only add and multiply')
         counts = evaluation.on([_presence(x, xp) for x in evaluation.inputs])
         unspecified = self.unspecified(evaluation)
         return [
@@ -196,8 +198,8 @@ def _presence(x: Any, xp: ModuleType) -> Any:
     """1 for each element that makes a term. Zeros add no error, which matters if most are."""
     if is_scalar(x):
         return 1
-    if not is_inexact(x.dtype):
-        return x
+    if not is_inexact(x.dtype):  # it may be an index
+        return abs(x)
     if 2 * int(xp.count_nonzero(x)) < x.size:
         return (x != 0).astype(FLOAT64)
     return xp.broadcast_to(xp.ones((), FLOAT64), x.shape)

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -103,3 +104,19 @@ def test_progress_shows_only_on_long_runs_in_a_terminal(monkeypatch, delay, watc
     monkeypatch.setattr(progress, "DELAY_SECONDS", delay)
     assert list(progress.progress([1, 2], "Checking")) == [1, 2]
     assert ("Checking" in stream.getvalue()) == shown
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_progress_in_a_notebook_ends_blank_and_never_starts_in_a_batch_run(monkeypatch, live):
+    shown = []
+
+    def display(bundle, **options):
+        shown.append(bundle)
+        return SimpleNamespace(update=display)
+
+    shell = SimpleNamespace(kernel=SimpleNamespace(_allow_stdin=live))
+    monkeypatch.setattr("IPython.display.display", display)
+    monkeypatch.setattr("IPython.get_ipython", lambda: shell)
+    monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
+    list(progress.progress([1, 2], "Checking"))
+    assert ("Checking" in shown[0]["text/plain"] and shown[-1] == {}) if live else not shown

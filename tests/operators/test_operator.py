@@ -51,6 +51,22 @@ def test_a_reference_need_not_round_back_from_float64():
     assert check(operator, lambda x: x * x * x).run([[(50,), None]]).passed
 
 
+@pytest.mark.parametrize("reference", [np.matmul, lambda a, b, out=None: np.dot(a, b, out)])
+def test_numpys_own_functions_serve_as_references(reference):
+    def matmul(a, b, *, out):
+        np.einsum("ik,kj", a, b, out=out)
+
+    operator = megnb.Operator("matmul", reference, compare="sums")
+    assert check(operator, matmul).run(megnb.Case([(5, 700), (700, 3), None])).passed
+
+
+def test_the_rule_for_sums_refuses_a_reference_that_subtracts():
+    with pytest.raises(ValueError, match="only add and multiply"):
+        check(megnb.Operator("minus", lambda a, b: a - b, compare="sums"), lambda a, b: a).exec(
+            [(9,), (9,)]
+        )
+
+
 def test_several_outputs_of_different_types_are_each_checked():
     def top(x):
         return x.max(-1), x.argmax(-1)

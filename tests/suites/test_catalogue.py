@@ -39,6 +39,14 @@ def test_edge_reaches_every_kernel():
     assert {program.entry.partition("<")[0] for program in programs} == kernels
 
 
+@each_operator
+def test_edge_reaches_the_variants_that_the_timed_models_use(operator):
+    calls = (Call(operator, case) for case in operator.workloads("models"))
+    plans = (operator.plan(*call.inputs, **call.params, backend="cpu:h100") for call in calls)
+    used = {str(launch.variant) for plan in plans for launch in plan.launches}
+    assert not used - {program.entry for program in reached(operator, CARDS["h100"])}
+
+
 @pytest.mark.slow
 @each_operator
 def test_megdnn_passes(operator):
