@@ -13,6 +13,7 @@ from megnb.lessons.sliders import Explorer, Slider
 from megnb.plots.canvas import MUTED, dress
 from megnb.plots.contenders import OURS
 from megnb.problems.window import window_of
+from megnb.report.tables import count
 
 SIZE = 48  # small enough to see each pixel, and to emulate between two moves of a slider
 _MARK = "#ff2d9b"
@@ -51,7 +52,7 @@ def _window_sliders(window: int, stride: int, pad: int, dilate: int) -> dict[str
 
 def fovea_filter(positions: tuple[int, int], window: int) -> np.ndarray:
     """Local's filter for one channel: a blur that widens away from the centre, as an eye's does."""
-    rows, cols = np.meshgrid(*(np.linspace(-1, 1, count) for count in positions), indexing="ij")
+    rows, cols = np.meshgrid(*(np.linspace(-1, 1, size) for size in positions), indexing="ij")
     width = (0.3 + window * (rows**2 + cols**2) / 3)[..., None, None]
     distance = np.hypot(*np.indices((window, window)) - (window - 1) / 2)
     weights = np.exp(-((distance / width) ** 2) / 2)
@@ -75,7 +76,7 @@ def _draw_local(window: int, down: int, across: int, **sliding: int) -> Picture:
 
     picture = Picture(
         "Which pixels feed which result?",
-        f"Result {place} of {by(positions)} reads {np.count_nonzero(feeds[0])} pixels, with "
+        f"Result {place} of {by(positions)} reads {_pixels(feeds[0])}, with "
         "weights of its own: a blur that widens away from the centre.",
         count=3,
     )
@@ -100,9 +101,9 @@ def _draw_windows(window: int, down: int, across: int, **sliding: int) -> Pictur
 
     picture = Picture(
         "Which pixels go into which window?",
-        f"Window {place} of {by(windows.shape[2:4])} holds {np.count_nonzero(feeds)} pixels. The "
+        f"Window {place} of {by(windows.shape[2:4])} holds {_pixels(feeds)}. The "
         f"result is {windows.size / image.size:.2f} times the size of src, and leaves out "
-        f"{np.count_nonzero(counts == 0):,} of its pixels.",
+        f"{_pixels(counts == 0)}.",
         count=3,
     )
     _show_feeders(picture.row[0], image, feeds, sliding["pad"])
@@ -128,7 +129,7 @@ def _draw_staircase(scale: float, zero_point: float, qmin: int, qmax: int) -> Pi
 
     picture = Picture(
         "What does the step size do, forwards and backwards?",
-        f"The photograph, from 0 to 1, keeps {len(np.unique(quantised))} levels, and "
+        f"The photograph, from 0 to 1, keeps {count(len(np.unique(quantised)), 'level')}, and "
         f"{1 - inside.mean():.0%} of its values saturate and pass no gradient back to src.",
         count=4,
         margin=0.7,
@@ -140,6 +141,10 @@ def _draw_staircase(scale: float, zero_point: float, qmin: int, qmax: int) -> Pi
         dress(axes, title).plot(ramp, curve, color=OURS["megnb"].colour, linewidth=1.4)
         axes.set(xlabel="src", box_aspect=1)
     return picture
+
+
+def _pixels(mask: np.ndarray) -> str:
+    return count(int(np.count_nonzero(mask)), "pixel")
 
 
 def _place(positions: tuple[int, ...], down: int, across: int) -> tuple[int, int]:

@@ -4,10 +4,10 @@ import html
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from IPython import get_ipython
 from IPython.display import display
 
 from megnb import backends
+from megnb.checking.progress import in_live_notebook
 from megnb.lessons.photograph import despite_faults
 from megnb.plots.canvas import ALARM, Plot
 
@@ -61,13 +61,7 @@ class Explorer:
 
     def _ipython_display_(self) -> None:
         data, metadata = self.still()._repr_mimebundle_()
-        if _someone_is_there():
+        if in_live_notebook():
             # The still stays in the output, for readers of the saved notebook.
             data = self.widget()._repr_mimebundle_() | data
         display(data, metadata=metadata, raw=True)
-
-
-def _someone_is_there() -> bool:
-    """Jupyter's front ends offer to take input with each request; papermill and nbval do not."""
-    kernel = getattr(get_ipython(), "kernel", None)
-    return kernel is not None and kernel.get_parent().get("content", {}).get("allow_stdin", False)

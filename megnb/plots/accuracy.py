@@ -46,7 +46,10 @@ def errors(records: Iterable[CheckRecord]) -> Plot:
     ticks = _EXACT_TICKS if exact else {y: label for y, label in _TICKS.items() if y <= top}
     for axes, rows in zip(plot.panels(titles, sharey=True), panels.values(), strict=True):
         _draw(axes, rows, ticks)
-    marks = [look.entry() for kind, look in _LOOKS.items() if kind in kinds]
+    looks = {kind: look for kind, look in _LOOKS.items() if kind in kinds}
+    if len(others := {r.dtype for r in checked if _kind(r) == "other"}) == 1:
+        looks["other"] = looks["other"]._replace(label=literal(others.pop()))
+    marks = [look.entry() for look in looks.values()]
     plot.key([*marks, _TOLERANCE.entry(linestyle="--")])
     return plot
 

@@ -77,8 +77,8 @@ def _draw_rates(
 ) -> None:
     """Workloads stand alone, and a sweep's points are small and joined by a line."""
     for swept, own in group(records, lambda record: record.is_sweep and record.dtype).items():
-        style = {"linestyle": "-", "linewidth": 1.1, "markersize": 3} if swept else {}
-        field.scatter(axes, own, point, **style)
+        style = {"linestyle": "-", "linewidth": 1.1} if swept else {}
+        field.scatter(axes, own, point, markersize=2.5 if swept else 5, **style)
 
 
 def _draw_bandwidth_limit(axes: Axes, ceilings: CeilingRecord) -> None:

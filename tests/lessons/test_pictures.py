@@ -92,7 +92,7 @@ def test_an_impossible_setting_shows_a_message_until_it_is_undone(explorer, impo
 
 @pytest.mark.parametrize("live", [False, True])
 def test_an_explorer_always_leaves_a_still_and_only_live_a_widget(live, monkeypatch):
-    monkeypatch.setattr(sliders, "_someone_is_there", lambda: live)
+    monkeypatch.setattr(sliders, "in_live_notebook", lambda: live)
     shell = InteractiveShell.instance()
     try:
         with capture_output() as captured:
