@@ -1,13 +1,20 @@
 """A notebook-driven workbench for GPU kernels."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from megnb import reference
 from megnb.backends.base import KernelFault
 from megnb.operators import OPERATORS as _OPERATORS
 from megnb.operators.operator import Operator
 from megnb.suites.case import Case, Layout
+
+if TYPE_CHECKING:
+    from megnb.backends.kernel import Kernel
+    from megnb.checking import Checker, CheckError
+    from megnb.report.results import load_results
+    from megnb.suites.generators import Normal, Uniform
+    from megnb.timing import Benchmarker
 
 local_forward = _OPERATORS["local_forward"]
 local_backward_data = _OPERATORS["local_backward_data"]
@@ -60,9 +67,15 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "torch":
+        return importlib.import_module("megnb.torch")
     if name not in _HOMES:
         raise AttributeError(f"module 'megnb' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -77,11 +77,14 @@ class Kind(ABC):
         """
 
     @abstractmethod
-    def empty(self, spec: Spec, backend: Any) -> Array: ...
+    def allocate(self, specs: Sequence[Spec], backend: Any, values: list[Any]) -> tuple[Array, ...]:
+        """Make new arrays, and append their addresses to `values`."""
 
-    def scratch(self, spec: Spec, backend: Any) -> Array:
-        """An array that only has to outlive the launches that are queued next."""
-        return self.empty(spec, backend)
+    def allocate_scratch(
+        self, specs: Sequence[Spec], backend: Any, values: list[Any]
+    ) -> tuple[Array, ...]:
+        """The same for arrays that only the launches queued next will use."""
+        return self.allocate(specs, backend, values)
 
     def operand(self, name: str, array: Array) -> Operand:
         size, address = max(array.dtype.itemsize, 1), self.address(array)
@@ -117,11 +120,13 @@ class NumPyKind(Kind):
                 values.append(x)
                 key.append(type(x))
 
-    def empty(self, spec: Spec, backend: Any) -> Array:
-        # All ones is NaN in every float type, so what an emulated kernel leaves unwritten shows.
-        result = np.empty(*spec)
-        result.reshape(-1).view(np.uint8).fill(0xFF)
-        return result
+    def allocate(self, specs: Sequence[Spec], backend: Any, values: list[Any]) -> tuple[Array, ...]:
+        arrays = tuple(np.empty(*spec) for spec in specs)
+        for array in arrays:
+            # All ones is NaN in every float type, so what an emulated kernel leaves unwritten shows.
+            array.reshape(-1).view(np.uint8).fill(0xFF)
+            values.append(array.ctypes.data)
+        return arrays
 
 
 class CuPyKind(Kind):
@@ -149,17 +154,25 @@ class CuPyKind(Kind):
                 key += x.shape, x.strides, x.dtype, address % VECTOR_BYTES, data.device_id
             else:
                 values.append(x)
-                key.append(_foreign_key(x))
+                key.append(float if type(x) is float else _foreign_key(x))
 
-    def empty(self, spec: Spec, backend: Any) -> Array:
-        return self.array_type(*spec)
+    def allocate(self, specs: Sequence[Spec], backend: Any, values: list[Any]) -> tuple[Array, ...]:
+        arrays: tuple[Array, ...] = ()
+        for shape, dtype in specs:
+            array = self.array_type(shape, dtype)
+            values.append(array.data.ptr)
+            arrays += (array,)
+        return arrays
 
-    def scratch(self, spec: Spec, backend: Any) -> Array:
+    def allocate_scratch(
+        self, specs: Sequence[Spec], backend: Any, values: list[Any]
+    ) -> tuple[Array, ...]:
         stream = self._current_stream(backend.device)
-        if stream.ptr and stream.is_capturing():
-            # The pool would hand the block to others while the graph still replays into it.
-            return self.array_type(*spec, self._cupy.cuda.malloc_async(spec.nbytes))
-        return self.array_type(*spec)
+        if not (stream.ptr and stream.is_capturing()):
+            return self.allocate(specs, backend, values)
+        # The pool would hand its blocks to others while the graph still replays into them.
+        with self._cupy.cuda.using_allocator(self._cupy.cuda.malloc_async):
+            return self.allocate(specs, backend, values)
 
 
 class TorchKind(Kind):
@@ -193,11 +206,15 @@ class TorchKind(Kind):
                 key.append(x.is_conj() or x.is_neg())
             else:
                 values.append(x)
-                key.append(_foreign_key(x))
+                key.append(float if type(x) is float else _foreign_key(x))
 
-    def empty(self, spec: Spec, backend: Any) -> Array:
-        dtype = self._to_torch[spec.dtype]
-        return self._torch.empty(spec.shape, dtype=dtype, device=backend.device)
+    def allocate(self, specs: Sequence[Spec], backend: Any, values: list[Any]) -> tuple[Array, ...]:
+        arrays = tuple(
+            self._torch.empty(shape, dtype=self._to_torch[dtype], device=backend.device)
+            for shape, dtype in specs
+        )
+        values += map(self.address, arrays)
+        return arrays
 
     def operand(self, name: str, array: Array) -> Operand:
         if array.dtype not in self._to_numpy:

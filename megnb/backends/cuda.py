@@ -8,6 +8,7 @@ import struct
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ class CudaBackend(Backend):
 
         def launch(values: Sequence[int | float], stream: int) -> None:
             with lock:
-                parameters.fill(*[values[slot] for slot in parameters.slots])
+                parameters.fill(*parameters.pick(values))
                 try:
                     driver.launchKernel(*head, stream, parameters.address, 0)
                 except driver.CUDADriverError as error:
@@ -126,7 +127,9 @@ class _Parameters:
 
     def __init__(self, arguments: Sequence[Argument]) -> None:
         varying = [argument for argument in arguments if not isinstance(argument, bytes)]
-        self.slots = [argument.slot for argument in varying]
+        slots = [argument.slot for argument in varying]
+        # itemgetter is the quickest, but gives a tuple only for two slots or more.
+        self.pick = itemgetter(*slots) if len(slots) > 1 else lambda v: [v[slot] for slot in slots]
         words = struct.Struct("".join("d" if isinstance(a, Double) else "Q" for a in varying))
         buffer = ctypes.create_string_buffer(words.size)
         self.fill = functools.partial(words.pack_into, buffer, 0)

@@ -1,7 +1,7 @@
 """A plan: the launches that solve one problem on one card."""
 
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from megnb.backends.arrays import Operand
@@ -75,6 +75,13 @@ class Algo:
             raise ValueError(f"algo is {self.method!r}, but must be one of {', '.join(methods)}")
         if unknown := sorted(set(self.settings) - set(settings)):
             raise ValueError(f"algo sets {unknown[0]!r}, but may set {', '.join(settings)}")
+        self.require_values({"index": (32, 64)})
+
+    def require_values(self, allowed: Mapping[str, Sequence[int]]) -> None:
+        for name, value in self.settings.items():
+            if name in allowed and value not in allowed[name]:
+                options = ", ".join(map(str, allowed[name]))
+                raise ValueError(f"algo sets {name}={value}, but it may be {options}")
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ import numpy as np
 from megnb.backends.arrays import NUMPY, Array, Operand, kind_of
 from megnb.backends.base import Argument, Backend, Double, Launcher, Pointer
 from megnb.backends.card import Card
-from megnb.kernels import overlap
+from megnb.kernels.operands import check_out, operand_beside, require_apart
 from megnb.kernels.plan import Algo, Plan, Request
 from megnb.kernels.staging import Planner, plan_staged
-from megnb.problems.base import Problem, Spec, is_number, require_shape
+from megnb.problems.base import Problem, Spec, is_number
 
 CACHED_CALLS = 512  # for each operator
 
@@ -66,24 +66,22 @@ class Routine:
 
         given = inputs if out is None else inputs + self._unpack(out)
         # repr tells 1 from 1.0 and True, which are equal as keys but not equally valid.
-        key: list[Any] = [backend, kind, repr((parameters, algo))]
+        key: list[Any] = [backend, kind, algo, repr(parameters)]
         values: list[Any] = []
         kind.survey(given, values, key)
         call = self._calls.get(tuple(key)) or self._prepare(key, given, parameters, algo)
 
         if out is None:
-            results = [kind.empty(spec, backend) for spec in call.results]
-            values += map(kind.address, results)
-            out = results[0] if len(results) == 1 else tuple(results)
+            results = kind.allocate(call.results, backend, values)
+            out = results[0] if len(results) == 1 else results
         elif self._writes_over_inputs(call, values):
             key.append("aliased")
             call = self._calls.get(tuple(key)) or self._prepare(key, given, parameters, algo, True)
-        if call.workspace:
-            workspace = [kind.scratch(spec, backend) for spec in call.workspace]
-            values += map(kind.address, workspace)
+        workspace = call.workspace and kind.allocate_scratch(call.workspace, backend, values)
         stream = kind.stream(backend)
         for launch in call.launchers:
             launch(values, stream)
+        del workspace  # pools reuse memory in stream order, so it may go once the work is queued
         return out
 
     def explain(self, arguments: Mapping[str, Any], algo: str, card: Card) -> Plan:
@@ -116,16 +114,14 @@ class Routine:
         inputs, outs = given[: len(self.inputs)], given[len(self.inputs) :]
         kind = kind_of(*first)
         operands = {
-            name: _operand_beside(name, x, *first)
+            name: operand_beside(name, x, *first)
             for name, x in zip(self.inputs, inputs, strict=True)
             if isinstance(x, kind.array_type) or (hasattr(x, "dtype") and not is_number(x))
         }
         problem = self.describe(*map(operands.get, self.inputs, inputs), *parameters)
         for i, (name, spec) in enumerate(zip(self.outputs, problem.outputs, strict=True)):
             label = "out" if len(self.outputs) == 1 else f"out[{i}]"
-            operands[name] = (
-                _check_out(label, outs[i], spec, first) if outs else Operand.dense(spec)
-            )
+            operands[name] = check_out(label, outs[i], spec, first) if outs else Operand.dense(spec)
         return problem, operands
 
     def _plan(self, problem: Problem, request: Request, *, aliased: bool) -> Plan:
@@ -199,7 +195,7 @@ class Routine:
                 if a < len(self.inputs):
                     aliased = True
                 else:
-                    _require_apart(call.operands[a], addresses[a], call.operands[b], addresses[b])
+                    require_apart(call.operands[a], addresses[a], call.operands[b], addresses[b])
         return aliased
 
     def _through_device(
@@ -215,7 +211,7 @@ class Routine:
         _, operands = self._validate(inputs + outs, parameters)
         if len(outs) == 2:
             first, second = (operands[name] for name in self.outputs)
-            _require_apart(first, NUMPY.address(outs[0]), second, NUMPY.address(outs[1]))
+            require_apart(first, NUMPY.address(outs[0]), second, NUMPY.address(outs[1]))
         with backend.activate():
             moved = tuple(
                 backend.xp.asarray(x, order="C") if isinstance(x, np.ndarray) else x for x in inputs
@@ -228,31 +224,3 @@ class Routine:
         for target, result in zip(outs, results, strict=True):
             target[...] = result
         return out
-
-
-def _operand_beside(name: str, array: Array, first_name: str, first: Array) -> Operand:
-    """The layout of an array that must be of the same library and device as the first input."""
-    kind, other = kind_of(first_name, first), kind_of(name, array)
-    if type(other) is not type(kind):
-        raise TypeError(f"{name} is a {other.name}, but {first_name} is a {kind.name}")
-    operand = kind.operand(name, array)
-    if operand.spec.size and kind.backend(array) is not kind.backend(first):
-        raise ValueError(f"{name} is on {array.device}, but {first_name} is on {first.device}")
-    return operand
-
-
-def _check_out(label: str, array: Array, spec: Spec, first: tuple[str, Array]) -> Operand:
-    operand = _operand_beside(label, array, *first)
-    if operand.dtype != spec.dtype:
-        raise TypeError(f"{label} has type {operand.dtype}, but the result has {spec.dtype}")
-    require_shape(label, operand.shape, spec.shape)
-    if overlap.overlaps_itself(operand):
-        raise ValueError(f"{label} overlaps itself: its strides are {operand.strides} elements")
-    if isinstance(array, np.ndarray) and not array.flags.writeable:
-        raise ValueError(f"{label} is read-only")
-    return operand
-
-
-def _require_apart(a: Operand | None, a_address: int, b: Operand | None, b_address: int) -> None:
-    if a and b and overlap.overlap(a, a_address, b, b_address):
-        raise ValueError("out[0] and out[1] overlap, but each needs memory of its own")

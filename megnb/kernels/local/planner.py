@@ -1,6 +1,7 @@
 """Choose a method for one of Local's passes."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from megnb.backends.arrays import Operand
@@ -12,13 +13,19 @@ from megnb.kernels.staging import plan_staged
 from megnb.kernels.strided import THREADS, stride_loop_blocks
 from megnb.problems.local import LocalProblem
 
+# An mma tile takes 16 samples. With no more than a quarter of that, plain FMAs keep up with memory.
 STREAMED_BATCH = 4
+
+_SETTINGS: dict[str, Mapping[str, Sequence[int]]] = {
+    "streamed": streamed.SETTINGS,
+    "tiled": tiled.SETTINGS,
+}
 
 
 def plan(problem: LocalProblem, request: Request) -> Plan:
-    settings = {"streamed": streamed.SETTINGS, "tiled": tiled.SETTINGS}
-    request.algo.require(["naive", *settings], settings.get(request.algo.method, ()))
     method = request.algo.method
+    request.algo.require(["naive", *_SETTINGS], _SETTINGS.get(method, {}))
+    request.algo.require_values(_SETTINGS.get(method, {}))
     if method == "naive" or not _suits_tuned_kernels(problem):
         return _naive(problem, request)
     if method == "auto":

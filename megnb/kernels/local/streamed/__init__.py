@@ -9,7 +9,13 @@ from megnb.kernels.plan import Launch, Plan, Request, ceil_div, evened, round_up
 from megnb.kernels.source import Variant, c_type
 from megnb.problems.local import LocalProblem
 
-SETTINGS = ("threads", "columns", "rows", "fixed")
+_POWERS_OF_TWO = (1, 2, 4, 8, 16, 32)
+SETTINGS = {
+    "threads": (32, 64, 128, 256),
+    "columns": _POWERS_OF_TWO,  # threads side by side along oc
+    "rows": _POWERS_OF_TWO,  # of the filter, for each thread
+    "fixed": (0, 1),
+}
 
 MOST_SAMPLES = 8  # that a thread can take at once
 
@@ -70,9 +76,13 @@ def _strips(problem: LocalProblem, request: Request, width: int, batch: int) -> 
     )
     column_tiles, part_rows = ceil_div(vectors, columns), rows * rows_each
     parts = ceil_div(problem.batch, batch) if forward else ceil_div(problem.depth, part_rows)
-    members = dict(
-        columns=columns, column_tiles=column_tiles, parts=parts, rows=rows, part_rows=part_rows
-    )
+    members = {
+        "columns": columns,
+        "column_tiles": column_tiles,
+        "parts": parts,
+        "rows": rows,
+        "part_rows": part_rows,
+    }
     sums_bytes = forward * batch * rows * columns * width * max(problem.dtype.itemsize, 4)
     return _Arrangement(
         sites * parts * column_tiles, round_up(rows * columns, WARP), "Strips", members, sums_bytes
@@ -88,9 +98,13 @@ def _gather(problem: LocalProblem, request: Request, width: int, batch: int) -> 
     channel_tiles, parts = ceil_div(problem.in_channels, channels), ceil_div(problem.batch, batch)
     teams = problem.groups * math.prod(problem.window.image) * channel_tiles * parts
     threads = forced.get("threads", 128)
-    members = dict(
-        lanes=lanes, channel_tiles=channel_tiles, parts=parts, vectors=vectors, teams=teams
-    )
+    members = {
+        "lanes": lanes,
+        "channel_tiles": channel_tiles,
+        "parts": parts,
+        "vectors": vectors,
+        "teams": teams,
+    }
     return _Arrangement(
         ceil_div(teams * lanes, threads), threads, "Gathering", members, constants=(channels,)
     )

@@ -21,7 +21,9 @@ from megnb.kernels.source import Variant, c_bits, c_type
 from megnb.problems.base import FLOAT32, FLOAT64, Spec
 from megnb.problems.local import LocalProblem
 
-SETTINGS = (*(field.name for field in fields(Tiling)), "tensor", "fixed")
+SETTINGS = {field.name: range(1, 33) for field in fields(Tiling)}
+SETTINGS |= {"stages": range(2, 5), "source": range(3)}
+SETTINGS |= dict.fromkeys(("pack_out", "tensor", "fixed"), range(2))
 
 TENSOR_ARCH = 80
 # A split-TF32 product errs by a few roundings, which only a sum of several terms has to spare.

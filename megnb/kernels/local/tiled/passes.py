@@ -102,9 +102,11 @@ class Pass(ABC):
         patch = Patch(
             self.math.size, lines, slots, samples, padding, cols.taps * tap_slots % 8, step
         )
-        return patch, dict(
-            position_slots=position_slots, first_slot=first_slot, tap_slots=tap_slots
-        )
+        return patch, {
+            "position_slots": position_slots,
+            "first_slot": first_slot,
+            "tap_slots": tap_slots,
+        }
 
 
 def _warps(t: Tiling) -> Members:
