@@ -123,7 +123,7 @@ class NumPyKind(Kind):
     def allocate(self, specs: Sequence[Spec], backend: Any, values: list[Any]) -> tuple[Array, ...]:
         arrays = tuple(np.empty(*spec) for spec in specs)
         for array in arrays:
-            # All ones is NaN in every float type, so what an emulated kernel leaves unwritten shows.
+            # All ones is NaN in every float type, which shows what a kernel leaves unwritten.
             array.reshape(-1).view(np.uint8).fill(0xFF)
             values.append(array.ctypes.data)
         return arrays

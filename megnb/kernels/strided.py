@@ -91,14 +91,15 @@ def setting(request: Request, name: str, default: int, most: int = 1024) -> int:
     return value or default
 
 
-def rows_per_period(row_bytes: int, most: int, line: int = LINE_BYTES) -> int:
+def rows_per_period(row_bytes: int, most: int) -> int:
     """How many dense rows to take as one, so that it is long and made of whole vectors.
 
     If that takes no more than `most`, it is made of whole cache lines too.
     """
     long_enough = max(1, min(ceil_div(SHORTEST_PERIOD, row_bytes), most))
     lines, vectors = (
-        round_up(long_enough, size // math.gcd(size, row_bytes)) for size in (line, VECTOR_BYTES)
+        round_up(long_enough, size // math.gcd(size, row_bytes))
+        for size in (LINE_BYTES, VECTOR_BYTES)
     )
     return lines if lines <= most else vectors
 

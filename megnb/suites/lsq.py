@@ -70,7 +70,7 @@ def edge(operator: str) -> Iterator[Case]:
     for mode in modes:
         yield from _values(operator, mode)
         yield from _shapes(operator, mode)
-        plain = case(operator, (4, 3, 9), [(3, 1), (4, 1, 9), (9,)], **mode)
+        plain = case(operator, (4, 3, 9), [(4, 1, 9), (3, 1), (9,)], **mode)
         yield from in_every_layout(plain, outputs=2 if backward else 1)
 
 

@@ -34,14 +34,14 @@ def flips(channels, algos):
 
 
 @seeded(150)
-@flips(st.integers(1, 4), ["auto", "auto:items=2"])
+@flips(st.integers(1, 4), ["auto"])
 def test_few_channels_flip_at_any_width_and_alignment(shape, dtype, direction, algo, offsets):
     check(shape, dtype, direction, algo, offsets)
 
 
 @pytest.mark.slow
 @seeded(1500)
-@flips(st.integers(1, 35), ["auto", "auto:items=2", "auto:index=64", "naive"])
+@flips(st.integers(1, 35), ["auto", "auto:index=64", "naive"])
 def test_any_channels_flip_with_any_method(shape, dtype, direction, algo, offsets):
     check(shape, dtype, direction, algo, offsets)
 
@@ -83,5 +83,3 @@ def test_a_method_that_does_not_fit_is_refused():
     src = place(np.zeros((1, 2, 3, 1), np.uint8))
     with pytest.raises(ValueError, match="rows of at least 16 bytes"):
         megnb.flip(src, horizontal=True, algo="shifted")
-    with pytest.raises(ValueError, match="items to 0"):
-        megnb.flip(src, algo="auto:items=0")

@@ -33,7 +33,7 @@ def test_quick_passes(operator):
 
 def test_edge_reaches_every_kernel():
     sources = (path.read_text() for path in Path(megnb.kernels.__file__).parent.rglob("*.cu"))
-    pattern = r"__global__\s+void\s+(?:__launch_bounds__\(.*\)\s+)?(\w+)\("
+    pattern = r"__global__\s+void\s+(?:(?:__launch_bounds__|LAUNCH_BOUNDS)\(.*\)\s+)?(\w+)\("
     kernels = {name for source in sources for name in re.findall(pattern, source)}
     programs = (x for op in OPERATORS.values() for x in reached(op, CARDS["h100"]))
     assert {program.entry.partition("<")[0] for program in programs} == kernels

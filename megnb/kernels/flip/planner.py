@@ -5,7 +5,7 @@ from typing import NamedTuple
 from megnb.backends.arrays import VECTOR_BYTES
 from megnb.kernels.plan import Launch, Plan, Request, ceil_div
 from megnb.kernels.source import Variant, c_bits
-from megnb.kernels.strided import THREADS, items_per_thread, stride_loop_blocks, widest_unit
+from megnb.kernels.strided import THREADS, stride_loop_blocks, widest_unit
 from megnb.problems.flip import FlipProblem
 
 WIDE_UNIT = 4  # bytes; below this, index arithmetic for each unit takes longer than memory does
@@ -21,7 +21,7 @@ class Reversal(NamedTuple):
 
 
 def plan(problem: FlipProblem, request: Request) -> Plan:
-    request.algo.require(["naive", "gather", "shifted"], ["items"])
+    request.algo.require(["naive", "gather", "shifted"])
     method = request.algo.method
     if method == "naive":
         return _naive(problem, request)
@@ -47,7 +47,7 @@ def _reversal(problem: FlipProblem) -> Reversal:
 
 def _gather(problem: FlipProblem, request: Request, reversal: Reversal, unit: int) -> Plan:
     count, index = problem.src.nbytes // unit, request.index_type()
-    items = items_per_thread(request, count, min(BYTES_IN_FLIGHT // unit, MOST_ITEMS))
+    items = min(BYTES_IN_FLIGHT // unit, MOST_ITEMS)
     variant = Variant("flip/gather.cu", "flip_gather", (c_bits(unit), index, items))
     geometry = variant.pack(
         "Reversal", index, count=count, pixel=reversal.pixel // unit, width=reversal.width
@@ -61,11 +61,11 @@ def _shifted(problem: FlipProblem, request: Request, reversal: Reversal) -> Plan
     # The piece after the last row's end lies up to a row beyond src.
     index = request.index_type(count + reversal.width * reversal.pixel)
     vectors = ceil_div(request.operands["dst"].misalignment + count, VECTOR_BYTES)
-    items = items_per_thread(request, vectors, 2)
+
     small_pixel = reversal.pixel if reversal.pixel < VECTOR_BYTES else 0
-    variant = Variant("flip/shifted.cu", "flip_shifted", (small_pixel, index, items))
+    variant = Variant("flip/shifted.cu", "flip_shifted", (small_pixel, index))
     geometry = variant.pack("Reversal", index, count=count, **reversal._asdict())
-    launch = Launch(variant, ceil_div(vectors, THREADS * items), THREADS, ("src", "dst", geometry))
+    launch = Launch(variant, ceil_div(vectors, THREADS), THREADS, ("src", "dst", geometry))
     reason = f"pixels of {reversal.pixel} bytes are put together into vectors in registers"
     return Plan("shifted", reason, (launch,))
 

@@ -1,5 +1,5 @@
 // Flip for pixels and addresses that no wide unit divides, such as RGB bytes or odd rows.
-// A thread writes aligned 16-byte vectors of dst. It loads the aligned words that hold their bytes,
+// A thread writes an aligned 16-byte vector of dst. It loads the aligned words that hold its bytes,
 // and shifts and permutes them in registers. A vector that crosses from one run of src into the
 // next is merged from two such pieces.
 //
@@ -73,69 +73,51 @@ struct Piece {
   }
 };
 
-// One vector of dst, between its loads and its store.
-template <int Pixel>
-struct Transfer {
-  Piece<Pixel> head, tail;
-  int phase, head_bytes;  // no head_bytes: too near an end of src or dst for whole words
-
-  template <class Index>
-  __device__ __forceinline__ void load(const uint8* src, Index at, const Reversal<Index>& g) {
-    head_bytes = 0;
-    if (at < 0 || at + kVectorBytes > g.count) return;
-    Index row = at;
-    const Index within = g.pixel.peel(row), column = g.width.peel(row);
-    Index start = at + g.displacement(column), next, run;
-    if constexpr (Pixel == 0) {
-      run = g.pixel.value - within;
-      next = at + g.displacement(column + 1 < g.width.value ? column + 1 : 0);
-    } else {
-      run = (g.width.value - column) * Pixel - within;
-      start -= within + Piece<Pixel>::kBytes - Pixel;
-      next = run < kVectorBytes ? start + g.width.value * (2 * Pixel) : 0;
-    }
-    const bool crosses = run < kVectorBytes;
-    if (!head.fits(start, g.count) || (crosses && !tail.fits(next, g.count))) return;
-    phase = within;
-    head_bytes = crosses ? run : kVectorBytes;
-    head.load(src + start);
-    if (crosses) tail.load(src + next);
-  }
-
-  __device__ __forceinline__ Words assemble() {
-    Words vector = head.assemble(phase);
-    if (head_bytes < kVectorBytes) {
-      const Words rest = tail.assemble(phase);
+__device__ __forceinline__ Words merge(Words head, const Words& tail, int head_bytes) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int kept = head_bytes - 4 * i;
-        const uint32 mask = kept >= 4 ? 0 : kept <= 0 ? ~0u : ~0u << 8 * kept;
-        vector.at[i] = (vector.at[i] & ~mask) | (rest.at[i] & mask);
-      }
-    }
-    return vector;
+  for (int i = 0; i < 4; ++i) {
+    const int kept = head_bytes - 4 * i;
+    const uint32 mask = kept >= 4 ? 0 : kept <= 0 ? ~0u : ~0u << 8 * kept;
+    head.at[i] = (head.at[i] & ~mask) | (tail.at[i] & mask);
   }
-};
+  return head;
+}
 
-template <int Pixel, class Index, int Items>
+// Writes the vector at `at`, unless it is too near an end of src or dst for whole words.
+template <int Pixel, class Index>
+__device__ __forceinline__ bool move_vector(const uint8* src, uint8* dst, Index at,
+                                            const Reversal<Index>& g) {
+  if (at < 0 || at + kVectorBytes > g.count) return false;
+  Index row = at;
+  const Index phase = g.pixel.peel(row), column = g.width.peel(row);
+  Index start = at + g.displacement(column), next, run;
+  if constexpr (Pixel == 0) {
+    run = g.pixel.value - phase;
+    next = at + g.displacement(column + 1 < g.width.value ? column + 1 : 0);
+  } else {
+    run = (g.width.value - column) * Pixel - phase;
+    start -= phase + Piece<Pixel>::kBytes - Pixel;
+    next = run < kVectorBytes ? start + g.width.value * (2 * Pixel) : 0;
+  }
+  const bool crosses = run < kVectorBytes;
+  Piece<Pixel> head, tail;
+  if (!head.fits(start, g.count) || (crosses && !tail.fits(next, g.count))) return false;
+  head.load(src + start);
+  if (crosses) tail.load(src + next);
+  Words vector = head.assemble(phase);
+  if (crosses) vector = merge(vector, tail.assemble(phase), run);
+  *reinterpret_cast<Words*>(dst + at) = vector;
+  return true;
+}
+
+template <int Pixel, class Index>
 __global__ void __launch_bounds__(kFlipThreads)
     flip_shifted(const uint8* __restrict__ src, uint8* __restrict__ dst, const Reversal<Index> g) {
-  constexpr int kStep = kFlipThreads * kVectorBytes;
   const int skew = reinterpret_cast<uint64>(dst) % kVectorBytes;
-  const Index first = Index(blockIdx.x) * (kStep * Items) + int(threadIdx.x) * kVectorBytes - skew;
-  Transfer<Pixel> transfers[Items];
-#pragma unroll
-  for (int k = 0; k < Items; ++k) transfers[k].load(src, first + k * kStep, g);
-#pragma unroll
-  for (int k = 0; k < Items; ++k) {
-    const Index at = first + k * kStep;
-    if (transfers[k].head_bytes) {
-      *reinterpret_cast<Words*>(dst + at) = transfers[k].assemble();
-    } else {
+  const Index at = (Index(blockIdx.x) * kFlipThreads + int(threadIdx.x)) * kVectorBytes - skew;
+  if (move_vector<Pixel>(src, dst, at, g)) return;
 #pragma unroll 1
-      for (Index i = at < 0 ? 0 : at; i < at + kVectorBytes && i < g.count; ++i) {
-        dst[i] = src[g.source(i)];
-      }
-    }
+  for (Index i = at < 0 ? 0 : at; i < at + kVectorBytes && i < g.count; ++i) {
+    dst[i] = src[g.source(i)];
   }
 }

@@ -13,14 +13,9 @@ from megnb.kernels.strided import setting
 from megnb.problems.images2neibs import NeibsProblem
 from megnb.problems.window import Axis
 
-THREADS = 256
-RESIDENT_BLOCKS = (
-    6,
-    4,
-    3,
-    2,
-)  # on a multiprocessor; more overlap better, but their tiles are smaller
-TOLERATED_STAGING = 1.25  # bytes staged for each byte of diff, which L2 supplies at little cost
+THREADS = 256  # and twice as many for a tile that leaves room for few blocks
+RESIDENT_BLOCKS = (4, 3, 2)  # on a multiprocessor: more overlap better, but have smaller tiles
+TOLERATED_STAGING = 1.75  # bytes staged for each byte of diff, which L2 supplies at little cost
 WIDTH_FRACTIONS = (1, 2, 3, 4, 6, 8, 16, 32)  # of the widest tile, that are tried
 SECTOR_BYTES = 32  # the most that the naive kernel reads for one element
 UNROLLED_TAPS = 4  # on one column of pixels
@@ -50,8 +45,7 @@ class Tile(NamedTuple):
 
 def staged(problem: NeibsProblem, request: Request) -> Plan | None:
     """None if shared memory holds too few windows for staging to pay."""
-    threads = setting(request, "threads", THREADS, 512)
-    tile = _choose_tile(problem, request, threads)
+    tile = _choose_tile(problem, request)
     if tile is None:
         return None
     (rows, cols), size = problem.window, problem.src.dtype.itemsize
@@ -83,6 +77,8 @@ def staged(problem: NeibsProblem, request: Request) -> Plan | None:
         whole_rows=tile.whole_rows,
     )
     windows = pack_windows(variant, index, planes_of(problem), problem.window)
+    is_large = tile.shared_bytes * RESIDENT_BLOCKS[0] > request.card.shared_per_multiprocessor
+    threads = 2 * THREADS if is_large else THREADS
     threads = round_up(tile.cols * min(threads // tile.cols, tile.planes * tile.rows), WARP)
     arguments = ("diff", "grad", windows, tiling)
     launch = Launch(variant, math.prod(counts), threads, arguments, tile.shared_bytes)
@@ -90,7 +86,7 @@ def staged(problem: NeibsProblem, request: Request) -> Plan | None:
     return Plan("staged", reason, (launch,))
 
 
-def _choose_tile(problem: NeibsProblem, request: Request, threads: int) -> Tile | None:
+def _choose_tile(problem: NeibsProblem, request: Request) -> Tile | None:
     """The tile that stages least, in the first budget where that is not much more than diff."""
     card = request.card
     budgets = [card.shared_per_multiprocessor // n - RESERVED_BYTES for n in RESIDENT_BLOCKS]
@@ -98,7 +94,7 @@ def _choose_tile(problem: NeibsProblem, request: Request, threads: int) -> Tile 
         budgets = [kib * 1024]
     best = None
     for budget in budgets:
-        tiles = filter(None, (_tallest(problem, n, budget) for n in _widths(problem, threads)))
+        tiles = filter(None, (_tallest(problem, n, budget) for n in _widths(problem)))
         best = min(tiles, key=lambda tile: _staged_bytes(problem, tile), default=None)
         if best and _staged_bytes(problem, best) <= TOLERATED_STAGING * problem.dst.nbytes:
             break
@@ -108,10 +104,10 @@ def _choose_tile(problem: NeibsProblem, request: Request, threads: int) -> Tile 
     return _spread(problem, best, card.multiprocessors) if pays else None
 
 
-def _widths(problem: NeibsProblem, threads: int) -> list[int]:
+def _widths(problem: NeibsProblem) -> list[int]:
     """Widths that cut the image evenly, and leave a thread for each column."""
     cols = problem.window.cols
-    limits = (ceil_div(min(cols.size, threads), parts) for parts in WIDTH_FRACTIONS)
+    limits = (ceil_div(min(cols.size, THREADS), parts) for parts in WIDTH_FRACTIONS)
     return sorted({_even(cols, limit) for limit in limits}, reverse=True)
 
 

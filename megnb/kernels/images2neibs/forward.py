@@ -6,7 +6,7 @@ from megnb.backends.arrays import VECTOR_BYTES
 from megnb.kernels.images2neibs.geometry import index_type, pack_windows, planes_of
 from megnb.kernels.plan import Launch, Plan, Request, ceil_div
 from megnb.kernels.source import Variant, c_bits
-from megnb.kernels.strided import THREADS, items_per_thread, rows_per_period, setting, widest_unit
+from megnb.kernels.strided import THREADS, items_per_thread, rows_per_period, widest_unit
 from megnb.problems.images2neibs import NeibsProblem
 from megnb.problems.window import Axis, Window
 
@@ -21,14 +21,13 @@ def sweep(problem: NeibsProblem, request: Request) -> Plan:
     vectors = (count - head) // length
 
     plane_bytes = problem.dst.nbytes // planes
-    period_planes = rows_per_period(plane_bytes, planes // REPEATS, setting(request, "line", 128))
+    period_planes = rows_per_period(plane_bytes, planes // REPEATS)
     period = max(1, min(period_planes * plane_bytes // VECTOR_BYTES, vectors))
     periods = max(1, ceil_div(vectors, period))
     groups = ceil_div(periods, items_per_thread(request, vectors, REPEATS))
 
     index = index_type(problem, request)
-    batch = setting(request, "batch", 2)
-    variant = Variant("images2neibs/sweep.cu", "neibs_forward_sweep", (c_bits(unit), index, batch))
+    variant = Variant("images2neibs/sweep.cu", "neibs_forward_sweep", (c_bits(unit), index))
     geometry = variant.pack(
         "Sweep",
         index,

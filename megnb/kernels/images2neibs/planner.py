@@ -15,9 +15,9 @@ from megnb.problems.images2neibs import NeibsProblem
 
 def plan(problem: NeibsProblem, request: Request) -> Plan:
     if problem.backward:
-        request.algo.require(["naive", "staged"], ["kib", "threads"])
+        request.algo.require(["naive", "staged"], ["kib"])
     else:
-        request.algo.require(["naive", "sweep"], ["items", "batch", "line"])
+        request.algo.require(["naive", "sweep"], ["items"])
     if request.algo.method == "naive":
         return _naive(problem, request, "one thread for each result")
     if request.algo.method == "auto" and _is_identity(problem):

@@ -5,6 +5,7 @@
 #include "images2neibs/window.cuh"
 
 constexpr int kSweepThreads = 256;
+constexpr int kBatch = 2;  // vectors in flight for each thread
 using Words = Vector<uint32, 4>;
 
 template <class Index>
@@ -37,7 +38,7 @@ struct Elements {
 };
 
 // src and dst are not __restrict__, which keeps a batch's loads ahead of its first store.
-template <class T, class Index, int Batch>
+template <class T, class Index>
 __global__ void __launch_bounds__(kSweepThreads)
     neibs_forward_sweep(const T* src, T* dst, const Windows<Index> windows, const Sweep<Index> g) {
   constexpr int kLength = Elements<T>::kLength;
@@ -86,14 +87,14 @@ __global__ void __launch_bounds__(kSweepThreads)
     *to = vector;
     to += g.period.value;
   };
-  Elements<T> batch[Batch];
+  Elements<T> batch[kBatch];
   int done = 0;
 #pragma unroll 1
-  for (; done + Batch <= repeats; done += Batch) {
+  for (; done + kBatch <= repeats; done += kBatch) {
 #pragma unroll
-    for (int k = 0; k < Batch; ++k) load(batch[k]);
+    for (int k = 0; k < kBatch; ++k) load(batch[k]);
 #pragma unroll
-    for (int k = 0; k < Batch; ++k) store(batch[k]);
+    for (int k = 0; k < kBatch; ++k) store(batch[k]);
   }
 #pragma unroll 1
   for (; done < repeats; ++done) {

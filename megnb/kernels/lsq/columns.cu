@@ -14,7 +14,7 @@ struct Rows {
 };
 
 template <class T, Pass P, class Index, int Length, int Batch>
-__global__ void __launch_bounds__(kLsqThreads)
+__global__ void __launch_bounds__(kLsqThreads, 2)
     lsq_columns(LSQ_OPERANDS(T, P), const __grid_constant__ ShortWalk<Index> columns,
                 const Rows<Index> g) {
   const Arrays<T, P> arrays{src, out, diff, grad_s};

@@ -29,7 +29,6 @@ from megnb.kernels.strided import (
     pack_walk,
     power_of_two,
     rows_per_period,
-    setting,
     stride_loop_blocks,
 )
 from megnb.problems.lsq import LsqProblem
@@ -37,13 +36,13 @@ from megnb.problems.lsq import LsqProblem
 LONG_RUN = 2048  # bytes; a whole warp streams such a run, and its loose ends cost little
 FEWEST_ROWS = 4  # that make it worth reading a vector's parameters into registers
 SMALLEST_TEAM = 4  # threads, which read two sectors together
-BATCH = 4  # vectors in flight for each thread
-RUN_ITEMS, SUMMED_RUN_ITEMS = 4, 16  # vectors for each thread; more leave fewer partial sums
-COLUMN_ITEMS, SUMMED_COLUMN_ITEMS = 16, 64  # rows for each thread, which share its parameters
+RUN_BATCH, COLUMN_BATCH = 2, 4  # vectors in flight for each thread
+RUN_ITEMS, SUMMED_RUN_ITEMS = 2, 4  # vectors for each thread; more leave fewer partial sums
+COLUMN_ITEMS, SUMMED_COLUMN_ITEMS = 8, 64  # rows for each thread, which share its parameters
 
 
 def plan(problem: LsqProblem, request: Request) -> Plan:
-    request.algo.require(["naive", "runs", "columns"], ["items", "batch", "length"])
+    request.algo.require(["naive", "runs", "columns"], ["items"])
     if not problem.src.size:
         return empty_sum(request)
     layout, method = _Layout(problem, request), request.algo.method
@@ -81,7 +80,7 @@ class _Layout:
 
     @property
     def vector_length(self) -> int:
-        return setting(self.request, "length", VECTOR_BYTES // self.problem.src.dtype.itemsize)
+        return VECTOR_BYTES // self.problem.src.dtype.itemsize
 
     def is_uniform(self, axis: Axis) -> bool:
         """Whether the parameters, and the sum that a term goes to, stay the same along `axis`."""
@@ -104,7 +103,7 @@ class _Layout:
         team = min(WARP, power_of_two(max(ceil_div(vectors, items), min(vectors, SMALLEST_TEAM))))
         pieces = ceil_div(vectors, team * items)
 
-        variant = self._variant("runs", length, setting(self.request, "batch", BATCH))
+        variant = self._variant("runs", length, RUN_BATCH)
         geometry = variant.pack(
             "Runs",
             self._index(),
@@ -137,7 +136,7 @@ class _Layout:
         items = items_per_thread(self.request, self.problem.src.size // length, most)
         groups = ceil_div(rows.size, items)
 
-        variant = self._variant("columns", length, setting(self.request, "batch", BATCH))
+        variant = self._variant("columns", length, COLUMN_BATCH)
         count, ragged = divmod(self.problem.src.size, width)
         geometry = variant.pack(
             "Rows",
@@ -166,7 +165,6 @@ class _Layout:
         return [self.request.operands[str(names[i])].misalignment // size for i in self.full_size]
 
     def _index(self) -> str:
-
         return self.request.index_type()
 
     def _variant(self, method: str, *tuning: int) -> Variant:

@@ -13,19 +13,15 @@ def cases(operator_name: str) -> list[Case]:
 
 
 def _flips(index: int) -> list[Case]:
-    def case(size: int, channels: int, method: str, settings: str = "") -> Case:
+    def case(size: int, channels: int, method: str) -> Case:
         layouts = ((3, 9, 37, channels), None)
-        return Case(layouts, _BOTH, {0: _BY_SIZE[size]}, algo=f"{method}:index={index}{settings}")
+        return Case(layouts, _BOTH, {0: _BY_SIZE[size]}, algo=f"{method}:index={index}")
 
     units = [*product(_BY_SIZE, [3]), (4, 4)]
     return [
         *(case(size, 3, "naive") for size in _BY_SIZE),
-        *(case(*unit, "gather", f",items={n}") for unit in units for n in (1, 2, 4)),
-        *(
-            case(1, pixel, "shifted", f",items={n}")
-            for pixel in (*range(1, 16), 19)
-            for n in (1, 2)
-        ),
+        *(case(*unit, "gather") for unit in units),
+        *(case(1, pixel, "shifted") for pixel in (*range(1, 16), 19)),
     ]
 
 

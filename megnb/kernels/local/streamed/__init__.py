@@ -3,21 +3,30 @@
 import math
 from typing import Any, NamedTuple
 
+from megnb.backends.arrays import VECTOR_BYTES
 from megnb.backends.card import WARP
 from megnb.kernels.local.layer import OPERANDS, has_aligned_rows, is_worth_fixing, layer_members
 from megnb.kernels.plan import Launch, Plan, Request, ceil_div, evened, round_up
 from megnb.kernels.source import Variant, c_type
+from megnb.kernels.strided import power_of_two
 from megnb.problems.local import LocalProblem
 
-_POWERS_OF_TWO = (1, 2, 4, 8, 16, 32)
+_POWERS_OF_TWO = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 SETTINGS = {
-    "threads": (32, 64, 128, 256),
-    "columns": _POWERS_OF_TWO,  # threads side by side along oc
-    "rows": _POWERS_OF_TWO,  # of the filter, for each thread
+    "threads": _POWERS_OF_TWO[5:],
+    "columns": _POWERS_OF_TWO[:6],  # threads side by side along oc
+    "rows": _POWERS_OF_TWO[:6],  # of the filter, for each thread
     "fixed": (0, 1),
+}
+_DEFAULTS = {
+    "forward": {"threads": 256, "columns": 32, "rows": 4},
+    "backward_data": {"threads": 128, "columns": 32, "rows": 8},
+    "backward_filter": {"threads": 128, "columns": 128, "rows": 8},
 }
 
 MOST_SAMPLES = 8  # that a thread can take at once
+FEWEST_COLUMNS = 4  # that still read two whole sectors of a row
+FEW_SUMS = 8  # for each thread; with no more, it needs at most 64 registers
 
 
 class _Arrangement(NamedTuple):
@@ -25,6 +34,7 @@ class _Arrangement(NamedTuple):
     threads: int
     struct: str
     members: dict[str, Any]
+    sums: int  # that a thread keeps
     shared_bytes: int = 0
     constants: tuple[int, ...] = ()
 
@@ -33,48 +43,40 @@ def plan(problem: LocalProblem, request: Request) -> Plan | None:
     """Return None for a filter gradient over more samples than a thread can hold."""
     if problem.pass_ == "backward_filter" and problem.batch > MOST_SAMPLES:
         return None
-    width = 16 // problem.dtype.itemsize if has_aligned_rows(problem, request) else 1
+    width = VECTOR_BYTES // problem.dtype.itemsize if has_aligned_rows(problem, request) else 1
     fixed = is_worth_fixing(problem, request)
     batch = min(problem.batch, MOST_SAMPLES) if fixed else MOST_SAMPLES
     arrange = _gather if problem.pass_ == "backward_data" else _strips
     a = arrange(problem, request, width, batch)
 
-    constants = c_type(problem.dtype), width, batch, *a.constants
+    constants: tuple[str | int, ...] = c_type(problem.dtype), width, batch, *a.constants
     variant = Variant(f"local/streamed/{problem.pass_}.cu", f"{problem.pass_}_streamed", constants)
-    members = {"layer": layer_members(problem), **a.members}
+    members: dict[str, Any] = {"layer": layer_members(problem), **a.members}
     if fixed:
-        resident = (
-            1024 if batch * width * problem.dtype.itemsize <= 32 and not a.constants else 256
-        ) // a.threads
-        variant = variant.fixing(a.struct, members, a.threads, min(max(resident, 1), 16))
-    arguments = (*OPERANDS[problem.pass_], variant.pack(a.struct, "int32", **members))
-    reason = f"each weight serves only {problem.batch} sample(s), so the filter is moved once"
-    return Plan(
-        "streamed", reason, (Launch(variant, a.blocks, a.threads, arguments, a.shared_bytes),)
+        resident_threads = 1024 if a.sums <= FEW_SUMS else 256
+        variant = variant.fixing(
+            a.struct, members, a.threads, min(resident_threads // a.threads, 16)
+        )
+    geometry = variant.pack(a.struct, "int32", **members)
+    launch = Launch(
+        variant, a.blocks, a.threads, (*OPERANDS[problem.pass_], geometry), a.shared_bytes
     )
+    reason = f"each weight serves only {problem.batch} sample(s), so the filter is moved once"
+    return Plan("streamed", reason, (launch,))
 
 
 def _strips(problem: LocalProblem, request: Request, width: int, batch: int) -> _Arrangement:
-    forced, forward = request.algo.settings, problem.pass_ == "forward"
+    wanted, forward = _settings(problem, request), problem.pass_ == "forward"
     sites = problem.groups * math.prod(problem.window.positions)
-    vectors = problem.out_channels // width
-    most_columns = 32 if forward else 128
-    while (
-        forward
-        and most_columns > 4
-        and sites * ceil_div(vectors, most_columns) < 2 * request.card.multiprocessors
-    ):
+    vectors, most_columns = problem.out_channels // width, wanted["columns"]
+    # One block sums a whole column, so only narrower strips spread few sites over the chip.
+    while forward and most_columns > FEWEST_COLUMNS:
+        if sites * ceil_div(vectors, most_columns) >= 2 * request.card.multiprocessors:
+            break
         most_columns //= 2
-    columns = evened(vectors, forced.get("columns", most_columns))
-    rows_each = forced.get("rows", 4 if forward else 8)
-    rows = max(
-        min(
-            forced.get("threads", 256 if forward else 128) // columns,
-            ceil_div(problem.depth, rows_each),
-        ),
-        1,
-    )
-    column_tiles, part_rows = ceil_div(vectors, columns), rows * rows_each
+    columns = evened(vectors, most_columns)
+    rows = max(min(wanted["threads"] // columns, ceil_div(problem.depth, wanted["rows"])), 1)
+    column_tiles, part_rows = ceil_div(vectors, columns), rows * wanted["rows"]
     parts = ceil_div(problem.batch, batch) if forward else ceil_div(problem.depth, part_rows)
     members = {
         "columns": columns,
@@ -83,21 +85,19 @@ def _strips(problem: LocalProblem, request: Request, width: int, batch: int) -> 
         "rows": rows,
         "part_rows": part_rows,
     }
-    sums_bytes = forward * batch * rows * columns * width * max(problem.dtype.itemsize, 4)
-    return _Arrangement(
-        sites * parts * column_tiles, round_up(rows * columns, WARP), "Strips", members, sums_bytes
-    )
+    blocks, threads = sites * parts * column_tiles, round_up(rows * columns, WARP)
+    sums = batch * width
+    shared_bytes = forward * rows * columns * sums * max(problem.dtype.itemsize, 4)
+    return _Arrangement(blocks, threads, "Strips", members, sums, shared_bytes)
 
 
 def _gather(problem: LocalProblem, request: Request, width: int, batch: int) -> _Arrangement:
-    forced = request.algo.settings
+    wanted = _settings(problem, request)
     vectors = problem.out_channels // width
     items = vectors * math.prod(ceil_div(axis.taps, axis.stride) for axis in problem.window)
-    lanes = forced.get("columns", min(1 << (items - 1).bit_length(), WARP))
-    channels = forced.get("rows", 8)
+    lanes, channels = min(power_of_two(items), wanted["columns"]), wanted["rows"]
     channel_tiles, parts = ceil_div(problem.in_channels, channels), ceil_div(problem.batch, batch)
     teams = problem.groups * math.prod(problem.window.image) * channel_tiles * parts
-    threads = forced.get("threads", 128)
     members = {
         "lanes": lanes,
         "channel_tiles": channel_tiles,
@@ -105,6 +105,10 @@ def _gather(problem: LocalProblem, request: Request, width: int, batch: int) -> 
         "vectors": vectors,
         "teams": teams,
     }
-    return _Arrangement(
-        ceil_div(teams * lanes, threads), threads, "Gathering", members, constants=(channels,)
-    )
+    threads = wanted["threads"]
+    blocks, sums = ceil_div(teams * lanes, threads), batch * channels * width
+    return _Arrangement(blocks, threads, "Gathering", members, sums, constants=(channels,))
+
+
+def _settings(problem: LocalProblem, request: Request) -> dict[str, int]:
+    return {**_DEFAULTS[problem.pass_], **request.algo.settings}

@@ -14,7 +14,8 @@ from megnb.kernels.local.layer import (
     pack_index,
 )
 from megnb.kernels.local.tiled import estimate, search
-from megnb.kernels.local.tiled.passes import PASSES, Pass
+from megnb.kernels.local.tiled.passes import PASSES
+from megnb.kernels.local.tiled.passes.base import Pass
 from megnb.kernels.local.tiled.tiling import Arithmetic, Tiling
 from megnb.kernels.plan import NULL, Launch, Plan, Request, ceil_div
 from megnb.kernels.source import Variant, c_bits, c_type
@@ -73,7 +74,7 @@ def launches(pass_: Pass, t: Tiling, request: Request) -> Plan:
     if pass_.fixed:
         resident = estimate.resident_blocks(pass_, t, work, request.card)
         variant = variant.fixing(pass_.struct, members, WARP * t.warps, int(resident))
-    arguments = (*names, variant.pack(pass_.struct, "int32", **members))
+    arguments: tuple[str | bytes, ...] = (*names, variant.pack(pass_.struct, "int32", **members))
     shape = int(work.blocks), WARP * t.warps
     product = Launch(variant, *shape, arguments, int(work.shared_bytes))
     return Plan("tiled", _reason(pass_, t), (*before, product, *after), workspace)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from megnb.backends.card import WARP, Card
-from megnb.kernels.local.tiled.passes import Pass
+from megnb.kernels.local.tiled.passes.base import Pass
 from megnb.kernels.local.tiled.tiling import COPIED, GATHERED, Ints, Tiling, Work
 from megnb.kernels.plan import ceil_div, round_up
 

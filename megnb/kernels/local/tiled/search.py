@@ -6,7 +6,7 @@ import numpy as np
 
 from megnb.backends.card import Card
 from megnb.kernels.local.tiled import estimate
-from megnb.kernels.local.tiled.passes import Pass
+from megnb.kernels.local.tiled.passes.base import Pass
 from megnb.kernels.local.tiled.tiling import COPIED, GATHERED, PACKED, SHARED_TILE, Ints, Tiling
 from megnb.kernels.plan import ceil_div, evened
 
