@@ -6,24 +6,22 @@ lsq; the default is all three.
 """
 
 import itertools
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
 import click
-from tabulate import tabulate
+from checked_time import checked_time
+from goals import Goal, finish
 
 import megnb
 from megnb import backends
 from megnb.operators.call import Call
-from megnb.problems.base import Spec
 from megnb.suites import workloads
 from megnb.suites.case import Case
-from megnb.timing import bulk, ceilings, clocks
+from megnb.timing import bulk, ceilings
 
-SAMPLES = 3
 SMALLEST_FLOOR_US = 20  # below this a launch weighs more than the bytes
 FLIP_BYTES = 2**28
 LSQ_SHAPES = [(64, 256, 56, 56), (63, 255, 55, 55), (512, 2048, 7, 7), (11008, 4096)]
@@ -79,52 +77,26 @@ GROUPS: dict[str, Callable[[], Iterator[Target]]] = {
 }
 
 
-def checked_time_us(call: Call) -> float:
-    backend = backends.get("cuda")
-    inputs = [
-        bulk.random(backend, x, seed) if isinstance(x, Spec) else x
-        for seed, x in enumerate(call.inputs, 1)
-    ]
-    expected, outs = ([backend.xp.empty(*spec) for spec in call.outputs] for _ in range(2))
-    call.bind(call.operator, inputs, expected)(algo="naive")
-    run = call.bind(call.operator, inputs, outs)
-    for out in outs:
-        bulk.poison(out)
-    run()
-    for position, (got, wanted) in enumerate(zip(outs, expected, strict=True)):
-        is_sum = position == 1 and call.params["reduce"]
-        if bulk.differences(backend, got, wanted, SUM_TOLERANCE if is_sum else bulk.Tolerance())[0]:
-            raise click.ClickException(f"{call.operator.name} is wrong for {call}")
-    clock = clocks.clock_of(backend)
-    samples = filter(None, (clock.held(run, cold=True) for _ in itertools.count()))
-    return median(sample.device_us for sample in itertools.islice(samples, SAMPLES))
+def time_us(call: Call) -> float:
+    sums = [SUM_TOLERANCE] if call.params.get("reduce") else []
+    return checked_time(call, [bulk.Tolerance(), *sums]).device_us
 
 
 @click.command(help=__doc__)
 @click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
-@click.option("--slowest", default=3, help="Cases to name for each target.")
-def main(groups: tuple[str, ...], slowest: int) -> None:
+def main(groups: tuple[str, ...]) -> None:
     backend = backends.get("cuda")
     limits = ceilings.measure(backend)
     print(f"{backend.card.name}: floor = {limits.launch_us:.1f} µs", end=" ")
     print(f"+ bytes / {limits.bytes_per_second / 1e12:.2f} TB/s")
-    rows = []
+    goals = []
     for target in (target for name in groups or GROUPS for target in GROUPS[name]()):
         floors = ((ceilings.floor_us(limits, x.cost, x.dtype.name), x) for x in target.calls)
-        ranked = sorted(
-            (checked_time_us(call) / floor, str(call))
-            for floor, call in floors
-            if floor > SMALLEST_FLOOR_US
-        )[::-1]
-        print(f"\nslowest of {target.label}:")
-        print(*(f"  {ratio:.2f}  {case}" for ratio, case in ranked[:slowest]), sep="\n", flush=True)
-        middle, worst = median(ratio for ratio, _ in ranked), ranked[0][0]
-        met = worst <= target.worst and middle <= (target.median or target.worst)
-        figures = middle, target.median, worst, target.worst
-        rows.append([target.label, len(ranked), *figures, "met" if met else "MISSED"])
-    headers = ["time / floor", "cases", "median", "target", "worst", "target", ""]
-    print("", tabulate(rows, headers, floatfmt=".2f"), sep="\n")
-    sys.exit(any(row[-1] != "met" for row in rows))
+        ratios = {str(x): time_us(x) / floor for floor, x in floors if floor > SMALLEST_FLOOR_US}
+        middle, most = median(ratios.values()), target.median or target.worst
+        goals.append(Goal(f"{target.label}, median", middle, most=most))
+        goals.append(Goal.for_all(f"{target.label}, worst", ratios, most=target.worst))
+    finish(goals)
 
 
 if __name__ == "__main__":

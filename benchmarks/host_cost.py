@@ -5,7 +5,6 @@ takes more than twice as long as `torch.flip`.
 """
 
 import functools
-import sys
 import time
 from collections.abc import Callable
 from statistics import median
@@ -13,7 +12,7 @@ from typing import Any
 
 import click
 import torch
-from tabulate import tabulate
+from goals import Goal, finish
 
 import megnb
 from megnb import backends
@@ -61,13 +60,13 @@ def main() -> None:
     rounds = [[host_us(backend, call) for call in calls.values()] for _ in range(ROUNDS)]
     times = dict(zip(calls, map(median, zip(*rounds, strict=True)), strict=True))
     peer = times.pop("torch.flip")
-    rows = [
-        [name, us, us / peer, MOST_OF_TORCH, "met" if us <= MOST_OF_TORCH * peer else "MISSED"]
-        for name, us in times.items()
-    ]
     print(f"{backend.card.name}, PyTorch {torch.__version__}: torch.flip takes {peer:.1f} µs")
-    print(tabulate(rows, ["operator", "µs", "× torch.flip", "target", ""], floatfmt=".2f"))
-    sys.exit(any(row[-1] != "met" for row in rows))
+    finish(
+        [
+            Goal(f"{name} ÷ torch.flip", us / peer, most=MOST_OF_TORCH, note=f"{us:.1f} µs")
+            for name, us in times.items()
+        ]
+    )
 
 
 if __name__ == "__main__":
