@@ -44,7 +44,8 @@ def test_edge_reaches_the_variants_that_the_timed_models_use(operator):
     calls = (Call(operator, case) for case in operator.workloads("models"))
     plans = (operator.plan(*call.inputs, **call.params, backend="cpu:h100") for call in calls)
     used = {str(launch.variant) for plan in plans for launch in plan.launches}
-    assert not used - {program.entry for program in reached(operator, CARDS["h100"])}
+    sharing_kernels = {operator, OPERATORS[operator.name.removeprefix("group_")]}
+    assert not used - {x.entry for op in sharing_kernels for x in reached(op, CARDS["h100"])}
 
 
 @pytest.mark.slow

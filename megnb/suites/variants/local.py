@@ -43,17 +43,19 @@ def _general() -> Iterator[tuple[Any, ...]]:
 
 def _fixed(pass_: str) -> Iterator[tuple[Any, ...]]:
     tiles = [
-        *zip(itertools.cycle(("float16", "bfloat16", "float16")), HALF_TILES),
+        *(("float16", tile) for tile in HALF_TILES),
+        *(("bfloat16", tile) for tile in HALF_TILES[2::4]),  # only its mma instruction differs
         *(("float32", tile) for tile in SPLIT_TILES),
         *(("float64", tile) for tile in FMA_TILES),
     ]
-    variety = zip(itertools.cycle((_ALIGNED, _RAGGED)), itertools.cycle(_TILINGS))
-    for (dtype, (m, n)), (out_channels, tiling) in zip(tiles, variety, strict=False):
-        yield dtype, f"tiled:fixed=1,tile_m={m},tile_n={n},{tiling}", 40, out_channels
-    for out_channels, (m, n) in zip((_ALIGNED, _RAGGED), NARROW_TILES, strict=True):
-        yield "float32", "streamed:fixed=1", 2, out_channels
-        if pass_ == "backward_data":
+    tilings = itertools.cycle(_TILINGS)
+    for out_channels in (_ALIGNED, _RAGGED):
+        for dtype, (m, n) in tiles:
+            yield dtype, f"tiled:fixed=1,tile_m={m},tile_n={n},{next(tilings)}", 40, out_channels
+        for m, n in NARROW_TILES if pass_ == "backward_data" else ():
             yield "float32", f"tiled:fixed=1,tile_m={m},tile_n={n}", 70, out_channels, 3
+        for dtype, batch in [("float32", 1), ("float32", 2), ("float16", 3)]:
+            yield dtype, "streamed:fixed=1", batch, out_channels
 
 
 def _case(

@@ -17,7 +17,7 @@ FEW_BLOCKS = 2  # for each multiprocessor; below it, sharing one result's terms 
 
 
 def best(pass_: Pass, card: Card, forced: Mapping[str, int], room: int) -> Tiling | None:
-    """`room` is the most workspace that the tiling may need, in bytes."""
+    """`room` is the most workspace in bytes that the tiling may need, unless it is forced to."""
     t = candidates(pass_, card, forced, room)
     if not len(t.tile_m):
         return None
@@ -56,7 +56,7 @@ def candidates(pass_: Pass, card: Card, forced: Mapping[str, int], room: int) ->
         t = t.where((t.splits == 1) | (t.pack_out == 1))
     t = cross(t, "source", (COPIED, PACKED, GATHERED))
     t = t.where((t.source != COPIED) | (math.size >= 4))
-    t = t.where(workspace_bytes(pass_, t) <= room)
+    t = prefer(t, workspace_bytes(pass_, t) <= room)
     t = prefer(t, (t.warps >= 4) & (t.pack_in >= t.pack_out))
 
     t = cross(cross(t, "steps", STEPS), "span", pass_.spans)
