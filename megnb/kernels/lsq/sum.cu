@@ -28,7 +28,8 @@ __global__ void __launch_bounds__(kSumThreads)
   const bool active = result < results.count;
   const auto at = results.locate(active ? result : 0);
 
-  const Index start = blockIdx.y * g.slice_length;
+  const Index slice = blockIdx.y;  // signed, as offsets may be negative
+  const Index start = slice * g.slice_length;
   const Index length = terms.count - start < g.slice_length ? terms.count - start : g.slice_length;
   Real sum = 0;
   for (Index i = part; active && i < length; i += kBatch * g.parts) {
@@ -48,5 +49,5 @@ __global__ void __launch_bounds__(kSumThreads)
     __syncthreads();
     if (part < half) sum += shared[threadIdx.x + half * spacing];
   }
-  if (active && part == 0) sums[at.of[1] + blockIdx.y * g.slice_stride] = sum;
+  if (active && part == 0) sums[at.of[1] + slice * g.slice_stride] = sum;
 }
