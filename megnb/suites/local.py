@@ -88,6 +88,10 @@ def _hard_sums(operator: str, layers: list[Layer]) -> Iterator[Case]:
     for plain in (case(operator, layer) for layer in layers):
         for dtype, scale in [("float32", 1e-41), ("float32", 1e35), ("float16", 1e-6)]:
             yield replace(plain, dtypes={0: dtype}, rngs={0: Normal(0, scale)})
+        # Operands at either end of float32's range, whose products are of an ordinary size.
+        for scales in [(1e-41, 1e30), (1e30, 1e-41), (5e37, 1e-30), (1e-30, 5e37)]:
+            yield replace(plain, rngs={i: Normal(0, scale) for i, scale in enumerate(scales)})
+        yield replace(plain, rngs={0: Normal(0, 1e15), 1: Normal(0, 1e15)})  # only sums are huge
         yield replace(plain, rngs={0: Uniform(1, 2), 1: Uniform(1, 2)})  # errors do not cancel
         # Products and partial sums pass float16's largest value, and some results do not.
         yield replace(plain, dtypes={0: "float16"}, rngs={0: Normal(0, 150), 1: Normal(0, 150)})

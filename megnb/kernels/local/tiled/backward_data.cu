@@ -130,9 +130,26 @@ __global__ void LAUNCH_BOUNDS(Product<T, TilesM, TilesN, Tensor, true>::kMaxThre
     }
   };
 
-  const int chunks = rows.count * b.tap_chunks.value * b.channel_chunks.value;
-  for_each_chunk(t, warp, tile.split, chunks, 0, load, use);
+  const auto plain_sum = [&](int chunk, int n, int ic) {
+    const Chunk c = chunk_at(chunk);
+    Wide<T> sum = 0;
+#pragma unroll 1
+    for (int i = 0; i < b.taps * t.patch.lines.value; ++i) {
+      int j = i;
+      const int oc = t.patch.lines.peel(j);
+      if (!reads(c.first_reader + j) || c.first_oc + oc >= out_channels) continue;
+      const int pixel =
+          l.dst_at(0, group, c.first_oc + oc, c.oh, cols.position(c.first_reader + j));
+      sum += widen(diff[t.source.at(n, pixel)]) *
+             widen(c.weights[j * tap_stride + ic * channel_stride + oc]);
+    }
+    return sum;
+  };
+
+  const ChunkRange chunks(t, tile.split, rows.count * b.tap_chunks.value * b.channel_chunks.value);
+  for_each_chunk(t, warp, chunks, 0, load, use);
   write_maps<T>(product, grad, t, warp, tile,
                 {l.src_at(0, group, tile.first_channel, ih, first_iw), l.image_size,
-                 l.cols.pixels.value - first_iw, channels});
+                 l.cols.pixels.value - first_iw, channels},
+                chunks, plain_sum);
 }

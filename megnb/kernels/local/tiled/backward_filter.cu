@@ -101,6 +101,16 @@ __global__ void LAUNCH_BOUNDS(Product<T, TilesM, TilesN, Tensor, false>::kMaxThr
                 team, [&](int line) { return l.src_row(group, oh, first_line + line); });
   };
 
+  const auto plain_sum = [&](int k, int oc) {
+    const int pixel = l.src_pixel(group, oh, ow, k), factor = l.dst_at(0, group, oc, oh, ow);
+    Wide<T> sum = 0;
+#pragma unroll 1
+    for (int n = 0; pixel >= 0 && n < l.batch && sum == sum; ++n) {
+      sum += widen(src[t.src.at(n, pixel)]) * widen(diff[t.diff.at(n, factor)]);
+    }
+    return sum;
+  };
+
   Tile product;
   const auto use = [&](int i, int buffer) {
     const Turn turn = turn_at(i, buffer);
@@ -117,9 +127,14 @@ __global__ void LAUNCH_BOUNDS(Product<T, TilesM, TilesN, Tensor, false>::kMaxThr
     product.add(rows_by_index(pixel), rows_by_index(factor), t.src_patch.samples, t.short_sums);
     if (turn.chunk + 1 < t.sample_chunks.value) return;
     const int64 first_row = int64(l.site(group, oh, ow)) * l.depth + turn.first_term;
-    write_weights<T, Aligned, kScratchPitch>(product, scratch,
-                                             grad + first_row * out_channels + first_oc,
-                                             out_channels, l.depth - turn.first_term, channels);
+    T* results = grad + first_row * out_channels + first_oc;
+    const int terms = l.depth - turn.first_term;
+    write_weights<T, Aligned, kScratchPitch>(product, scratch, results, out_channels, terms,
+                                             channels);
+    mend_overflows(product, [&](int k, int oc) {
+      if (k >= terms || oc >= channels || isfinite(widen(results[k * out_channels + oc]))) return;
+      results[k * out_channels + oc] = narrow<T>(plain_sum(turn.first_term + k, first_oc + oc));
+    });
     product = Tile();
   };
 

@@ -120,8 +120,22 @@ __global__ void LAUNCH_BOUNDS(Product<T, TilesM, TilesN, Tensor, true>::kMaxThre
     product.add(rows_by_term(sample), rows_by_term<Aligned>(weight), f.padded_terms, t.short_sums);
   };
 
-  for_each_chunk(t, warp, tile.split, f.chunks, f.table_size, load, use);
+  const auto plain_sum = [&](int chunk, int n, int oc) {
+    Wide<T> sum = 0;
+#pragma unroll 1
+    for (int k = chunk * f.terms; k < min((chunk + 1) * f.terms, l.depth); ++k) {
+      const int pixel = l.src_pixel(group, oh, ow, k);
+      if (pixel < 0) continue;
+      sum += widen(src[t.source.at(n, pixel)]) *
+             widen(filter[k * out_channels + warp.n * Tile::kColumns + oc]);
+    }
+    return sum;
+  };
+
+  const ChunkRange chunks(t, tile.split, f.chunks);
+  for_each_chunk(t, warp, chunks, f.table_size, load, use);
   write_maps<T>(product, dst, t, warp, tile,
                 {l.dst_at(0, group, tile.first_channel, oh, first_ow), l.map_size,
-                 l.cols.positions.value - first_ow, channels});
+                 l.cols.positions.value - first_ow, channels},
+                chunks, plain_sum);
 }

@@ -33,14 +33,24 @@ struct MapTile {
   }
 };
 
+// The chunks of one of the `splits` blocks.
+struct ChunkRange {
+  int first, end;
+
+  __device__ __forceinline__ ChunkRange(const MapTiling& t, int split, int chunks) {
+    const int each = t.splits.quotient(chunks + t.splits.value - 1);
+    first = split * each;
+    end = min(first + each, chunks);
+  }
+};
+
 // Calls load(chunk, patch, weights) and later use(chunk, patch, weights) for this warp's chunks.
 // A stage holds a patch for each (m, k) and weights for each (p, k) of the block's warps.
 template <class Load, class Use>
-__device__ __forceinline__ void for_each_chunk(const MapTiling& t, Warp warp, int split, int chunks,
+__device__ __forceinline__ void for_each_chunk(const MapTiling& t, Warp warp, ChunkRange chunks,
                                                uint32 buffers, Load load, Use use) {
   const Warps& warps = t.warps;
-  const int each = t.splits.quotient(chunks + t.splits.value - 1);
-  const int first = split * each, end = min(first + each, chunks);
+  const int first = chunks.first, end = chunks.end;
   const uint32 patch = buffers + (warp.k * warps.m.value + warp.m) * t.patch.size;
   const uint32 weights = buffers + warps.k.value * warps.m.value * t.patch.size +
                          (warp.k * warps.p.value + warp.p) * t.weights_size;
@@ -74,15 +84,27 @@ __device__ __forceinline__ void store_narrowed(T* to, Wide<T> sum) {
 
 // Adds the k-warps' products and writes them. They pass through shared memory, so that neighbouring
 // lanes write neighbouring positions in place, or neighbouring samples when packed.
-template <class T, class Tile>
+// plain_sum(chunk, n, channel) adds up one chunk's terms from global memory, to mend an overflow.
+template <class T, class Tile, class PlainSum>
 __device__ __forceinline__ void write_maps(const Tile& product, void* result, const MapTiling& t,
-                                           Warp warp, MapTile tile, MapPlace place) {
+                                           Warp warp, MapTile tile, MapPlace place,
+                                           ChunkRange chunks, PlainSum plain_sum) {
   constexpr int kPitch = Tile::kRows + 4, kSize = Tile::kColumns * kPitch + 4;
   const Warps& warps = t.warps;
   Wide<T>* sums = shared_at<Wide<T>>(0);
   __syncthreads();
   Wide<T>* mine = sums + threadIdx.x / kWarp * kSize;
   product.for_each([&](int row, int column, Wide<T> sum) { mine[column * kPitch + row] = sum; });
+  mend_overflows(product, [&](int row, int column) {
+    const int n = tile.first_sample + row;
+    Wide<T>& sum = mine[column * kPitch + row];
+    if (n >= t.result.batch || column >= place.channels || isfinite(sum)) return;
+    sum = 0;
+#pragma unroll 1
+    for (int i = chunks.first + warp.k; i < chunks.end && sum == sum; i += warps.k.value) {
+      sum += plain_sum(i, n, column);
+    }
+  });
   __syncthreads();
 
   int p = warp.p, item = threadIdx.x % kWarp;

@@ -9,6 +9,7 @@ template <int TilesM>
 class NarrowProduct {
  public:
   static constexpr int kRows = 16 * TilesM, kColumns = 8, kMaxThreads = 512;
+  static constexpr bool kSplit = false;
 
   __device__ __forceinline__ explicit NarrowProduct(int columns) : columns_(columns) {}
 

@@ -75,8 +75,9 @@ __device__ __forceinline__ void load_paired_rows(uint32 (&r)[4], Matrix x, int i
   }
 }
 
-// Lifts the low part of even the smallest subnormal into the bits that TF32 reads.
-constexpr float kLowScale = 1 << 13;
+// Lifts even the smallest subnormal into the bits that TF32 reads. The price is that operands above
+// 2^115 and sums above 2^102 overflow, and are then summed again by FMAs: see `mend_overflows`.
+constexpr float kLift = 1 << 13;
 
 // Rounding costs an instruction more than truncating. Doing it to one operand is enough to keep the
 // missing low·low products small and without bias.
@@ -84,9 +85,9 @@ template <bool Round, int Count>
 __device__ __forceinline__ void split_tf32(uint32 (&high)[Count], uint32 (&low)[Count]) {
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
-    const float whole = __uint_as_float(high[i]);
-    high[i] = (high[i] + (Round ? 0x1000 : 0)) & kTf32Bits;
-    low[i] = __float_as_uint((whole - __uint_as_float(high[i])) * kLowScale);
+    const float whole = __uint_as_float(high[i]) * kLift;
+    high[i] = (__float_as_uint(whole) + (Round ? 0x1000 : 0)) & kTf32Bits;
+    low[i] = __float_as_uint(whole - __uint_as_float(high[i]));
   }
 }
 
@@ -155,10 +156,10 @@ class Product {
   static constexpr bool kPaired = kSplit && AByTerm;
 
   Wide<T> sum_[TilesM][TilesN][4] = {};
-  float low_[TilesM][TilesN][4] = {};  // the products with a low part, times kLowScale
+  float low_[TilesM][TilesN][4] = {};  // the products with a low part
 
   __device__ __forceinline__ Wide<T> result(int m, int n, int i) const {
-    if constexpr (kSplit) return fmaf(low_[m][n][i], 1 / kLowScale, sum_[m][n][i]);
+    if constexpr (kSplit) return (sum_[m][n][i] + low_[m][n][i]) * (1 / (kLift * kLift));
     return sum_[m][n][i];
   }
 
@@ -247,3 +248,19 @@ class Product {
     }
   }
 };
+
+// Calls mend(row, column), on one lane, for each result of a warp's split product if any of them
+// overflowed. The results must be in memory by now.
+template <class Tile, class Mend>
+__device__ __forceinline__ void mend_overflows(const Tile& product, Mend mend) {
+  if constexpr (Tile::kSplit) {
+    float total = 0;
+    product.for_each([&](int, int, float result) { total += result; });
+    if (!__any_sync(kAllLanes, !isfinite(total))) return;
+    __syncwarp();
+#pragma unroll 1
+    for (int i = threadIdx.x % kWarp; i < Tile::kRows * Tile::kColumns; i += kWarp) {
+      mend(i / Tile::kColumns, i % Tile::kColumns);
+    }
+  }
+}
