@@ -36,6 +36,7 @@ from megnb.problems.lsq import LsqProblem
 LONG_RUN = 2048  # bytes; a whole warp streams such a run, and its loose ends cost little
 FEWEST_ROWS = 4  # that make it worth reading a vector's parameters into registers
 SMALLEST_TEAM = 4  # threads, which read two sectors together
+RESIDENT_COLUMN_BLOCKS = 2  # on a multiprocessor: columns.cu's launch bounds
 RUN_BATCH, COLUMN_BATCH = 2, 4  # vectors in flight for each thread
 RUN_ITEMS, SUMMED_RUN_ITEMS = 2, 4  # vectors for each thread; more leave fewer partial sums
 COLUMN_ITEMS, SUMMED_COLUMN_ITEMS = 8, 64  # rows for each thread, which share its parameters
@@ -134,7 +135,7 @@ class _Layout:
             length = 1
 
         items = items_per_thread(self.request, self.problem.src.size // length, most)
-        groups = ceil_div(rows.size, items)
+        groups = self._groups(rows.size, items, width // length)
 
         variant = self._variant("columns", length, COLUMN_BATCH)
         count, ragged = divmod(self.problem.src.size, width)
@@ -152,6 +153,14 @@ class _Layout:
         reason = f"the parameters repeat every {width} elements, {length} to a vector"
         partials = [*columns, Axis(groups, rows.strides)]
         return self._plan("columns", reason, variant, blocks, columns, geometry, partials=partials)
+
+    def _groups(self, rows: int, items: int, threads_each: int) -> int:
+        """Sums take few, long blocks, so a last wave of them must not leave the card half idle."""
+        wave = self.request.card.multiprocessors * RESIDENT_COLUMN_BLOCKS * THREADS
+        waves = round(rows / items * threads_each / wave)
+        if self.problem.reduce and waves and threads_each <= wave // 8:
+            items = ceil_div(rows, waves * wave // threads_each)
+        return ceil_div(rows, items)
 
     def _data_strides(self, axis: Axis) -> tuple[int, ...]:
         return axis.strides[: len(self.full_size)]

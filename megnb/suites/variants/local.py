@@ -55,7 +55,7 @@ def _fixed(pass_: str) -> Iterator[tuple[Any, ...]]:
         for m, n in NARROW_TILES if pass_ == "backward_data" else ():
             yield "float32", f"tiled:fixed=1,tile_m={m},tile_n={n}", 70, out_channels, 3
         for dtype, batch in [("float32", 1), ("float32", 2), ("float16", 3)]:
-            yield dtype, "streamed:fixed=1", batch, out_channels
+            yield dtype, "streamed:fixed=1", batch, out_channels, 15 if batch < 3 else 9
 
 
 def _case(

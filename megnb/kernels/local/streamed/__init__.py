@@ -8,7 +8,7 @@ from megnb.backends.card import WARP
 from megnb.kernels.local.layer import OPERANDS, has_aligned_rows, is_worth_fixing, layer_members
 from megnb.kernels.plan import Launch, Plan, Request, ceil_div, evened, round_up
 from megnb.kernels.source import Variant, c_type
-from megnb.kernels.strided import power_of_two
+from megnb.kernels.strided import THREADS, busy_threads, power_of_two
 from megnb.problems.local import LocalProblem
 
 _POWERS_OF_TWO = (1, 2, 4, 8, 16, 32, 64, 128, 256)
@@ -18,14 +18,11 @@ SETTINGS = {
     "rows": _POWERS_OF_TWO[:6],  # of the filter, for each thread
     "fixed": (0, 1),
 }
-_DEFAULTS = {
-    "forward": {"threads": 256, "columns": 32, "rows": 4},
-    "backward_data": {"threads": 128, "columns": 32, "rows": 8},
-    "backward_filter": {"threads": 128, "columns": 128, "rows": 8},
-}
 
 MOST_SAMPLES = 8  # that a thread can take at once
 FEWEST_COLUMNS = 4  # that still read two whole sectors of a row
+FEW_ROWS, MANY_ROWS = 4, 16  # for each thread
+CHANNELS = 8  # that share one load of diff in a data gradient
 FEW_SUMS = 8  # for each thread; with no more, it needs at most 64 registers
 
 
@@ -66,7 +63,16 @@ def plan(problem: LocalProblem, request: Request) -> Plan | None:
 
 
 def _strips(problem: LocalProblem, request: Request, width: int, batch: int) -> _Arrangement:
-    wanted, forward = _settings(problem, request), problem.pass_ == "forward"
+    forward = problem.pass_ == "forward"
+    rows_each = FEW_ROWS
+    # Where diff takes many loads beside each store, they are shared by more rows if there is work.
+    if not forward and (batch > 1 or width == 1):
+        rows_each = min(
+            max(problem.filter.size // width // busy_threads(request), FEW_ROWS), MANY_ROWS
+        )
+        rows_each = round_up(rows_each, FEW_ROWS)
+    wanted = {"threads": THREADS, "columns": WARP if forward else THREADS // 2, "rows": rows_each}
+    wanted |= request.algo.settings
     sites = problem.groups * math.prod(problem.window.positions)
     vectors, most_columns = problem.out_channels // width, wanted["columns"]
     # One block sums a whole column, so only narrower strips spread few sites over the chip.
@@ -92,7 +98,10 @@ def _strips(problem: LocalProblem, request: Request, width: int, batch: int) -> 
 
 
 def _gather(problem: LocalProblem, request: Request, width: int, batch: int) -> _Arrangement:
-    wanted = _settings(problem, request)
+    channels = (
+        evened(problem.in_channels, CHANNELS) if is_worth_fixing(problem, request) else CHANNELS
+    )
+    wanted = {"threads": THREADS // 2, "columns": WARP, "rows": channels, **request.algo.settings}
     vectors = problem.out_channels // width
     items = vectors * math.prod(ceil_div(axis.taps, axis.stride) for axis in problem.window)
     lanes, channels = min(power_of_two(items), wanted["columns"]), wanted["rows"]
@@ -108,7 +117,3 @@ def _gather(problem: LocalProblem, request: Request, width: int, batch: int) -> 
     threads = wanted["threads"]
     blocks, sums = ceil_div(teams * lanes, threads), batch * channels * width
     return _Arrangement(blocks, threads, "Gathering", members, sums, constants=(channels,))
-
-
-def _settings(problem: LocalProblem, request: Request) -> dict[str, int]:
-    return {**_DEFAULTS[problem.pass_], **request.algo.settings}

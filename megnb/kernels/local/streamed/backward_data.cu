@@ -12,7 +12,7 @@ struct Gathering {
 };
 
 template <class T, int Width, int Batch, int Channels>
-__global__ void LAUNCH_BOUNDS(kMaxThreads / 2)
+__global__ void LAUNCH_BOUNDS(kMaxThreads)
     backward_data_streamed(const T* __restrict__ filter, const T* __restrict__ diff,
                            T* __restrict__ grad, const __grid_constant__ Gathering geometry) {
   GEOMETRY(Gathering) g = FIXED_OR(geometry);

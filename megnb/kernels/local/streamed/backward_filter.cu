@@ -1,6 +1,5 @@
 // Local backward filter for a few samples, where writing the gradient is all the work.
-// A thread keeps diff for one vector of oc in registers, and goes down its block's part of the
-// rows.
+// A thread keeps diff for one vector of oc in registers, and goes down its block's rows.
 #include "local/streamed/strip.cuh"
 
 template <class T, int Width, int Batch>
@@ -9,7 +8,7 @@ __global__ void LAUNCH_BOUNDS(kMaxThreads)
                              T* __restrict__ grad, const __grid_constant__ Strips geometry) {
   GEOMETRY(Strips) s = FIXED_OR(geometry);
   GEOMETRY(Layer<int>) l = s.layer;
-  constexpr int kInFlight = Batch <= 2 ? 8 : 4;
+  constexpr int kInFlight = 4;
   const Strip strip(s, Width);
   if (!strip.active) return;
   const int out_channels = l.out_channels.value;
@@ -45,8 +44,8 @@ __global__ void LAUNCH_BOUNDS(kMaxThreads)
         weights.at[oc] = narrow<T>(sum);
       }
       const int k = first + i * s.rows;
-      if (k < end)
-        store_vector(reinterpret_cast<Vector<T, Width>*>(grad + k * out_channels), weights);
+      if (k >= end) break;
+      store_vector(reinterpret_cast<Vector<T, Width>*>(grad + k * out_channels), weights);
     }
   }
 }

@@ -3,7 +3,7 @@
 
 #include "local/layer.cuh"
 
-constexpr int kMaxThreads = 512;
+constexpr int kMaxThreads = 256;
 
 // A block's threads stand in `rows` rows of `columns`, each with one vector of oc.
 struct Strips {

@@ -18,34 +18,39 @@ class Costs(NamedTuple):
     """Fitted to an H100. Other cards are planned with the same proportions."""
 
     # Issue slots of one warp
-    mma: float = 3.9
-    step: float = 3.9
+    mma: float = 4.8
+    step: float = 3.8
     loop: float = 15
     turn: float = 54
-    patch_row: float = 2.1
-    element: float = 3.4
-    vector: float = 5
-    ragged_vector: float = 13
-    result: float = 4.7
-    block: float = 160
+    patch_row: float = 1.8
+    element: float = 3.5
+    vector: float = 4.5
+    ragged_vector: float = 18
+    result: float = 14
+    block: float = 140
     # Cycles of a multiprocessor
-    wavefront: float = 0.8
-    copied_element: float = 8.5  # for a warp's worth, as are the next two
-    gathered_element: float = 4.7
-    scattered_line: float = 2.8
-    l2_line: float = 1.5
+    wavefront: float = 0.73
+    copied_element: float = 7.1  # for a warp's worth, as are the next two
+    gathered_element: float = 5.6
+    scattered_line: float = 3.2
+    l2_line: float = 1.6
     # Cycles of one block alone
-    instruction_latency: float = 1.4
-    step_latency: float = 29
-    copy_latency: float = 670
-    gather_latency: float = 810
-    start: float = 2300
-    launch: float = 6000
+    instruction_latency: float = 1
+    step_latency: float = 27
+    copy_latency: float = 580
+    gather_latency: float = 890
+    start: float = 1800
+    launch: float = 5700
     # Bytes in a cycle, for each multiprocessor
-    l2_rate: float = 52
-    dram_rate: float = 19
-    pack_rate: float = 28
-    sharpness: float = 1.7
+    l2_rate: float = 79
+    dram_rate: float = 15
+    pack_rate: float = 26
+    # Shares of the whole
+    barrier: float = 0.14  # lost by a block that has no other to run while it waits
+    spill: float = 0.0026  # for each register that a thread lacks
+    # Exponents
+    crowding: float = 0.78
+    sharpness: float = 1.8
 
 
 SCHEDULERS = 4
@@ -56,9 +61,8 @@ _MOST_BLOCKS = 16
 
 def resident_blocks(pass_: Pass, t: Tiling, work: Work, card: Card) -> Ints:
     """How many blocks share a multiprocessor."""
-    wanted = pass_.math.sum_registers(t) * (1.5 if pass_.math.split else 1.25) + 56
     most = SCHEDULERS * _REGISTERS_PER_LANE // pass_.math.most_warps(t) // 8 * 8
-    registers = round_up(np.minimum(wanted, most).astype(int), 8)
+    registers = round_up(np.minimum(_registers(pass_, t), most).astype(int), 8)
     limits = (
         _REGISTERS_PER_LANE // registers * SCHEDULERS // t.warps,
         card.shared_per_multiprocessor // (work.shared_bytes + _RESERVED_SHARED_BYTES),
@@ -73,7 +77,7 @@ def cycles(pass_: Pass, t: Tiling, work: Work, card: Card, c: Costs = Costs()) -
     resident = resident_blocks(pass_, t, work, card)
     slots = _issue_slots(pass_, t, work, c)
     # Warps that share a scheduler finish at the pace of the fullest one.
-    crowding = np.sqrt(round_up(resident * t.warps, SCHEDULERS) / (resident * t.warps))
+    crowding = (round_up(resident * t.warps, SCHEDULERS) / (resident * t.warps)) ** c.crowding
     limits = (
         each * slots / SCHEDULERS * crowding,
         each * _memory_pipe(pass_, t, work, c),
@@ -82,7 +86,16 @@ def cycles(pass_: Pass, t: Tiling, work: Work, card: Card, c: Costs = Costs()) -
         pass_.problem.cost.bytes / (c.dram_rate * card.multiprocessors),
     )
     product = sum(limit**c.sharpness for limit in limits) ** (1 / c.sharpness)
+    granted = np.minimum(_REGISTERS_PER_LANE // ceil_div(resident * t.warps, SCHEDULERS), 255)
+    lacking = np.maximum(_registers(pass_, t) - granted, 0)
+    product *= 1 + c.barrier / resident + c.spill * lacking
     return c.launch + product + _packing(pass_, t, card, c)
+
+
+def _registers(pass_: Pass, t: Tiling) -> Ints:
+    """That a thread needs. A filter gradient writes its results while it goes on staging."""
+    beside_sums = 56 if pass_.reads_filter else 72
+    return pass_.math.sum_registers(t) * (1.5 if pass_.math.split else 1.25) + beside_sums
 
 
 def _fragments(pass_: Pass, t: Tiling) -> Ints:

@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(kThreads)
 
   Vector<Part, kWidth> pieces[kTile * kTile / kWidth / kThreads];
   Wide<T> sums[kTile * kTile / kWidth / kThreads][kWidth] = {};
-#pragma unroll 4
+#pragma unroll 2
   for (int split = 0; split < splits; ++split, packed += int64(g.pixels) * g.pitch) {
     for_each_piece<kWidth>([&](int i, int pixel, int n) {
       using Piece = Vector<Part, kWidth>;
