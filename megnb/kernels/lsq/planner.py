@@ -158,8 +158,8 @@ class _Layout:
         """Sums take few, long blocks, so a last wave of them must not leave the card half idle."""
         wave = self.request.card.multiprocessors * RESIDENT_COLUMN_BLOCKS * THREADS
         waves = round(rows / items * threads_each / wave)
-        if self.problem.reduce and waves and threads_each <= wave // 8:
-            items = ceil_div(rows, waves * wave // threads_each)
+        if self.problem.reduce and waves:
+            items = ceil_div(rows, max(waves * wave // threads_each, 1))
         return ceil_div(rows, items)
 
     def _data_strides(self, axis: Axis) -> tuple[int, ...]:

@@ -18,39 +18,41 @@ class Costs(NamedTuple):
     """Fitted to an H100. Other cards are planned with the same proportions."""
 
     # Issue slots of one warp
-    mma: float = 4.8
-    step: float = 3.8
-    loop: float = 15
-    turn: float = 54
-    patch_row: float = 1.8
-    element: float = 3.5
-    vector: float = 4.5
-    ragged_vector: float = 18
-    result: float = 14
-    block: float = 140
+    mma: float = 2.89
+    step: float = 5.23
+    loop: float = 27.2
+    turn: float = 76.9
+    patch_row: float = 2.01
+    element: float = 3.99
+    vector: float = 3.4
+    ragged_vector: float = 17.7
+    result: float = 35.4
+    weight_result: float = 2.72  # of an aligned filter gradient, for each 4 bytes
+    block: float = 127
     # Cycles of a multiprocessor
-    wavefront: float = 0.73
-    copied_element: float = 7.1  # for a warp's worth, as are the next two
-    gathered_element: float = 5.6
-    scattered_line: float = 3.2
-    l2_line: float = 1.6
+    wavefront: float = 0.638
+    copied_element: float = 8.68  # for a warp's worth, as are the next two
+    gathered_element: float = 6.49
+    scattered_line: float = 3.18
+    l2_line: float = 1.72
     # Cycles of one block alone
-    instruction_latency: float = 1
-    step_latency: float = 27
-    copy_latency: float = 580
-    gather_latency: float = 890
-    start: float = 1800
-    launch: float = 5700
+    instruction_latency: float = 1.36
+    step_latency: float = 28.9
+    copy_latency: float = 312
+    gather_latency: float = 1350
+    start: float = 1480
+    launch: float = 5770
     # Bytes in a cycle, for each multiprocessor
-    l2_rate: float = 79
-    dram_rate: float = 15
-    pack_rate: float = 26
+    l2_rate: float = 46.9
+    dram_rate: float = 13.2
+    pack_rate: float = 26.2
     # Shares of the whole
-    barrier: float = 0.14  # lost by a block that has no other to run while it waits
-    spill: float = 0.0026  # for each register that a thread lacks
+    barrier: float = 0.259  # lost by a block that has no other to run while it waits
+    tail: float = 0.192  # of the room that a last wave of blocks leaves empty
+    spill: float = 0.00409  # for each register that a thread lacks
     # Exponents
-    crowding: float = 0.78
-    sharpness: float = 1.8
+    crowding: float = 1.19
+    sharpness: float = 2.74
 
 
 SCHEDULERS = 4
@@ -88,14 +90,17 @@ def cycles(pass_: Pass, t: Tiling, work: Work, card: Card, c: Costs = Costs()) -
     product = sum(limit**c.sharpness for limit in limits) ** (1 / c.sharpness)
     granted = np.minimum(_REGISTERS_PER_LANE // ceil_div(resident * t.warps, SCHEDULERS), 255)
     lacking = np.maximum(_registers(pass_, t) - granted, 0)
-    product *= 1 + c.barrier / resident + c.spill * lacking
+    idle_slots = round_up(each, resident) / each - 1
+    product *= 1 + c.barrier / resident + c.spill * lacking + c.tail * idle_slots
     return c.launch + product + _packing(pass_, t, card, c)
 
 
 def _registers(pass_: Pass, t: Tiling) -> Ints:
     """That a thread needs. A filter gradient writes its results while it goes on staging."""
-    beside_sums = 56 if pass_.reads_filter else 72
-    return pass_.math.sum_registers(t) * (1.5 if pass_.math.split else 1.25) + beside_sums
+    sums = pass_.math.sum_registers(t)
+    if pass_.reads_filter:
+        return sums * (1.5 if pass_.math.split else 1.25) + 56
+    return sums * (1.5 if pass_.math.split else 1.75) + 72
 
 
 def _fragments(pass_: Pass, t: Tiling) -> Ints:
@@ -122,7 +127,8 @@ def _issue_slots(pass_: Pass, t: Tiling, work: Work, c: Costs) -> Ints:
     staging = (patch + weights) / WARP + work.patch_rows * c.patch_row
     turn = t.warps * (work.steps * (step + c.step) + work.loops * c.loop + c.turn) + staging
     in_vectors = pass_.aligned and not pass_.reads_filter
-    writing = work.results / WARP * c.result * np.sqrt(t.warps_k) / (2 if in_vectors else 1)
+    result = c.weight_result * math.size / 4 if in_vectors else c.result * np.sqrt(t.warps_k)
+    writing = work.results / WARP * result
     return work.turns * turn + writing + t.warps * c.block
 
 
