@@ -18,41 +18,41 @@ class Costs(NamedTuple):
     """Fitted to an H100. Other cards are planned with the same proportions."""
 
     # Issue slots of one warp
-    mma: float = 2.89
-    step: float = 5.23
-    loop: float = 27.2
-    turn: float = 76.9
-    patch_row: float = 2.01
-    element: float = 3.99
-    vector: float = 3.4
-    ragged_vector: float = 17.7
-    result: float = 35.4
-    weight_result: float = 2.72  # of an aligned filter gradient, for each 4 bytes
-    block: float = 127
+    mma: float = 4.33
+    step: float = 4.73
+    loop: float = 23.3
+    turn: float = 101
+    patch_row: float = 4.05
+    element: float = 4.76
+    vector: float = 2.84
+    ragged_vector: float = 29
+    result: float = 32.9
+    weight_result: float = 2.68  # of an aligned filter gradient, for each 4 bytes
+    block: float = 115
     # Cycles of a multiprocessor
-    wavefront: float = 0.638
-    copied_element: float = 8.68  # for a warp's worth, as are the next two
-    gathered_element: float = 6.49
-    scattered_line: float = 3.18
-    l2_line: float = 1.72
+    wavefront: float = 0.687
+    copied_element: float = 8.26  # for a warp's worth, as are the next two
+    gathered_element: float = 5.93
+    scattered_line: float = 3.55
+    l2_line: float = 2.31
     # Cycles of one block alone
-    instruction_latency: float = 1.36
-    step_latency: float = 28.9
-    copy_latency: float = 312
-    gather_latency: float = 1350
-    start: float = 1480
-    launch: float = 5770
+    instruction_latency: float = 1.28
+    step_latency: float = 27.4
+    copy_latency: float = 179
+    gather_latency: float = 1770
+    start: float = 1760
+    launch: float = 5590
     # Bytes in a cycle, for each multiprocessor
-    l2_rate: float = 46.9
-    dram_rate: float = 13.2
-    pack_rate: float = 26.2
+    l2_rate: float = 56.4
+    dram_rate: float = 12.4
+    pack_rate: float = 32.3
     # Shares of the whole
-    barrier: float = 0.259  # lost by a block that has no other to run while it waits
-    tail: float = 0.192  # of the room that a last wave of blocks leaves empty
-    spill: float = 0.00409  # for each register that a thread lacks
+    barrier: float = 0.238  # lost by a block that has no other to run while it waits
+    tail: float = 0.188  # of the room that a last wave of blocks leaves empty
+    spill: float = 0.00309  # for each register that a thread lacks
     # Exponents
-    crowding: float = 1.19
-    sharpness: float = 2.74
+    crowding: float = 1.22
+    sharpness: float = 2.92
 
 
 SCHEDULERS = 4
