@@ -193,7 +193,8 @@ class TorchKind(Kind):
         return cuda.on_device(array.get_device())
 
     def stream(self, backend: Any) -> int:
-        return self._torch.cuda.current_stream(backend.device).cuda_stream
+        # As torch.compile's code does: making a Stream object costs as much as a launch.
+        return self._torch._C._cuda_getCurrentRawStream(backend.device)
 
     def address(self, array: Array) -> int:
         return array.data_ptr()

@@ -95,7 +95,7 @@ def flag_of(name: str, value: Any) -> bool:
 
 
 def is_integer(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return type(value) is int or (isinstance(value, numbers.Integral) and type(value) is not bool)
 
 
 def is_sequence(value: Any) -> bool:

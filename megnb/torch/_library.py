@@ -30,8 +30,8 @@ def define(operator: Operator, schema: str, allocate: Callable[..., Any]) -> Op:
     """`allocate` takes the operator's arguments, with symbolic sizes, and returns empty results."""
     name = _LIBRARY.define(operator.name + schema, tags=(torch.Tag.pt2_compliant_tag,))
     op = getattr(torch.ops.megnb, name).default
-    _LIBRARY.impl(name, operator.kernel, "CUDA")
-    _LIBRARY.impl(name, functools.partial(_run_reference, operator), "CPU")
+    for device_type, kernel in kernels_of(operator).items():
+        _LIBRARY.impl(name, kernel, device_type.upper())
     _LIBRARY.impl(name, _refuse_device, "CompositeExplicitAutograd")
 
     @torch.library.register_fake(op, lib=_LIBRARY)
@@ -40,6 +40,10 @@ def define(operator: Operator, schema: str, allocate: Callable[..., Any]) -> Op:
         return allocate(*args, **kwargs)
 
     return op
+
+
+def kernels_of(operator: Operator) -> dict[str, Any]:
+    return {"cuda": operator.kernel, "cpu": functools.partial(_run_reference, operator)}
 
 
 def differentiate(op: Op, save: Callable[..., None], backward: Callable[..., Any]) -> None:
@@ -56,17 +60,19 @@ def autocast_like_convolution(op: Op) -> None:
     """`torch.library.register_autocast` would fix one type, whichever the user's region names."""
 
     def lower(device_type: str, key: Any, *tensors: Tensor, **parameters: Any) -> Tensor:
-        dtype = torch.get_autocast_dtype(device_type)
         with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(key)):
-            lowered = [
-                x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x
-                for x in tensors
-            ]
-            return op(*lowered, **parameters)
+            return op(*autocast(device_type, *tensors), **parameters)
 
     for device_type in ("cpu", "cuda"):
         key = getattr(torch.DispatchKey, f"Autocast{device_type.upper()}")
         _LIBRARY.impl(op, functools.partial(lower, device_type, key), key.name)
+
+
+def autocast(device_type: str, *tensors: Tensor) -> list[Tensor]:
+    dtype = torch.get_autocast_dtype(device_type)
+    return [
+        x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in tensors
+    ]
 
 
 def require_tensor(name: str, tensor: Tensor) -> None:

@@ -13,7 +13,8 @@ from torch import Tensor
 from megnb.operators import OPERATORS
 from megnb.problems.window import Pair, pair_of
 from megnb.torch import _library
-from megnb.torch._library import WINDOW, Op
+from megnb.torch._direct import Bilinear
+from megnb.torch._library import WINDOW
 
 _Gradient = Callable[..., Tensor]  # (grad, the other operand, its own shape, **parameters)
 
@@ -89,12 +90,13 @@ def _per_position(bias: Tensor, output: Tensor) -> Tensor:
     )
 
 
-def _define(family: str) -> Op:
+def _define(family: str) -> Bilinear:
     """Register the three passes of "local" or "group_local", and return the forward one."""
 
-    def define(pass_: str, operands: str, allocate: Callable[..., Tensor]) -> Op:
+    def define(pass_: str, operands: str, allocate: Callable[..., Tensor]) -> Bilinear:
         schema = f"({operands}, *, {WINDOW}) -> Tensor"
-        return _library.define(OPERATORS[f"{family}_{pass_}"], schema, allocate)
+        operator = OPERATORS[f"{family}_{pass_}"]
+        return Bilinear(operator, _library.define(operator, schema, allocate))
 
     forward = define("forward", "Tensor src, Tensor filter", _empty_dst)
     to_src = define("backward_data", "Tensor filter, Tensor diff, SymInt[] src_shape", _empty_grad)
@@ -116,11 +118,11 @@ def _define(family: str) -> Op:
         lambda grad, diff, shape, **window: to_src(grad, diff, shape, **window),
         lambda grad, src, shape, **window: forward(src, grad, **window),
     )
-    _library.autocast_like_convolution(forward)
+    forward.autocast_like_convolution()
     return forward
 
 
-def _differentiate_bilinear(op: Op, for_first: _Gradient, for_second: _Gradient) -> None:
+def _differentiate_bilinear(op: Bilinear, for_first: _Gradient, for_second: _Gradient) -> None:
     """Each operand's gradient takes only the other operand, which is kept only if it is wanted."""
 
     def save(ctx: Any, first: Tensor, second: Tensor, *shape: Any) -> None:
@@ -138,7 +140,7 @@ def _differentiate_bilinear(op: Op, for_first: _Gradient, for_second: _Gradient)
             grads[1] = for_second(grad, first, ctx.shapes[1], **ctx.parameters)
         return tuple(grads)
 
-    _library.differentiate(op, save, backward)
+    op.differentiate(save, backward)
 
 
 def _empty_dst(src: Tensor, filter: Tensor, **window: Any) -> Tensor:
