@@ -25,6 +25,7 @@ FOR_REPORTS := $(BASE) $(if $(DRIVER),$(VENV)/installed-torch,compiler)
 FOR_TESTS := $(BASE) compiler $(VENV)/installed-torch $(VENV)/installed-test
 
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -r fEs
+SLOW ?= slow
 NBVAL := --nbval-lax --nbval-current-env --nbval-cell-timeout 600
 CUDA_SOURCES = $(shell find megnb tests -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp')
 
@@ -41,7 +42,7 @@ test: $(FOR_TESTS)
 	$(PYTEST) --dist loadfile $(NBVAL) notebooks tests $(ARGS)
 
 test-full: test $(VENV)/installed-dev
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m "$(SLOW)" $(ARGS)
 
 lint: $(BASE) $(VENV)/installed-torch $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import nbformat
+import psutil
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
@@ -54,7 +55,8 @@ class Command:
         process = self.start("lab", folder, *options, *offline, cwd=home, **variables)
         try:
             deadline = time.monotonic() + 120
-            while not any(home.glob("jpserver-*-open.html")):
+            # The server writes these files a moment before it listens.
+            while not (any(home.glob("jpserver-*-open.html")) and listens(process)):
                 assert process.poll() is None, process.stdout.read()
                 assert time.monotonic() < deadline
                 time.sleep(0.2)
@@ -63,6 +65,12 @@ class Command:
         finally:
             process.terminate()
             process.communicate(timeout=60)
+
+
+def listens(process):
+    parent = psutil.Process(process.pid)
+    sockets = (x for each in (parent, *parent.children(True)) for x in each.net_connections())
+    return any(x.status == psutil.CONN_LISTEN for x in sockets)
 
 
 class Make:

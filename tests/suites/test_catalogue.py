@@ -13,6 +13,10 @@ from tests.variants import reached
 each_operator = pytest.mark.parametrize("operator", OPERATORS.values(), ids=list(OPERATORS))
 
 
+def on(card, *more):
+    return pytest.param(card, *more, marks=[] if card == "h100" else pytest.mark.exhaustive)
+
+
 def test_the_megdnn_suite_has_megdnns_2736_checks():
     counts = [len(operator.cases("megdnn")) for operator in OPERATORS.values()]
     assert counts == [72, 60, 72, 134, 3, 3, 1156, 1156, 40, 20, 20]
@@ -49,6 +53,7 @@ def test_edge_reaches_the_variants_that_the_timed_models_use(operator):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @each_operator
 def test_megdnn_passes(operator):
     megnb.Checker(operator).run("megdnn").assert_passed()
@@ -56,7 +61,7 @@ def test_megdnn_passes(operator):
 
 @pytest.mark.slow
 @each_operator
-@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("card", [on(card) for card in CARDS])
 def test_edge_passes_on_each_emulated_card(operator, card):
     megnb.Checker(operator, backend=f"cpu:{card}").run("edge").assert_passed()
 
@@ -70,9 +75,12 @@ def test_edge_passes_on_the_gpu(operator):
 
 @pytest.mark.slow
 @each_operator
-@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_89", "sm_90", "sm_120"])
-def test_every_variant_compiles_and_none_spills_on_an_h100(operator, arch):
-    programs = {program for card in CARDS.values() for program in reached(operator, card)}
+@pytest.mark.parametrize(
+    ("card", "arch"),
+    [*(on(name, f"sm_{x.arch}") for name, x in CARDS.items()), on("rtx4090", "sm_120")],
+)
+def test_every_variant_compiles_and_none_spills_on_an_h100(operator, card, arch):
+    programs = reached(operator, CARDS[card])
     spills = {x.entry: nvrtc.compile_program(x, arch).spill_bytes for x in programs}
     assert spills
     assert arch != "sm_90" or not {name: size for name, size in spills.items() if size}
