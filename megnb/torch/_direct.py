@@ -52,7 +52,7 @@ class Bilinear:
         self._function: Any = type(self.op.name(), (torch.autograd.Function,), methods)
 
     def __call__(self, first: Tensor, second: Tensor, *shape: Any, **parameters: Any) -> Tensor:
-        device = None if torch.compiler.is_compiling() else _plain_device(first, second)
+        device = plain_device(first, second)
         if device is None:
             return self.op(first, second, *shape, **parameters)
         if self._autocasts and torch.is_autocast_enabled(device):
@@ -63,8 +63,10 @@ class Bilinear:
         return kernel(first, second, *shape, **parameters)
 
 
-def _plain_device(first: Tensor, second: Tensor) -> str | None:
+def plain_device(first: Tensor, second: Tensor) -> str | None:
     """The tensors' kind of device, unless the dispatcher would do more than call its kernel."""
+    if torch.compiler.is_compiling():
+        return None
     keys = torch._C._dispatch_keys(first).raw_repr()
     is_plain = (
         keys == torch._C._dispatch_keys(second).raw_repr()

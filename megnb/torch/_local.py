@@ -13,7 +13,7 @@ from torch import Tensor
 from megnb.operators import OPERATORS
 from megnb.problems.window import Pair, pair_of
 from megnb.torch import _library
-from megnb.torch._direct import Bilinear
+from megnb.torch._direct import Bilinear, plain_device
 from megnb.torch._library import WINDOW
 
 _Gradient = Callable[..., Tensor]  # (grad, the other operand, its own shape, **parameters)
@@ -51,7 +51,11 @@ def local_conv2d(
     forward = _LOCAL_FORWARD if weight.dim() == 6 else _GROUP_LOCAL_FORWARD
     output = forward(src, weight, pad=before, stride=stride, dilate=dilation)
     if bias is not None:
-        output.add_(_per_position(bias, output))
+        bias = _per_position(bias, output)
+        # In place is cheaper, but a listener such as selective checkpointing may have kept output.
+        output = (
+            output.add_(bias) if plain_device(output, bias) else (output + bias).to(output.dtype)
+        )
     if input.is_contiguous() or not input.is_contiguous(memory_format=torch.channels_last):
         return output
     return output.contiguous(memory_format=torch.channels_last)

@@ -1,8 +1,11 @@
 """Eager calls skip the dispatcher, and whatever listens there still sees the operators."""
 
+import functools
+
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from megnb.torch import _local, local_conv2d
 
@@ -53,3 +56,12 @@ def test_a_subclass_keeps_its_type(operands):
 
     input, weight = operands
     assert type(local_conv2d(input.as_subclass(Tagged), weight)) is Tagged
+
+
+def test_a_bias_leaves_a_checkpointed_result_alone(operands):
+    bias = torch.ones(6).to(operands[0])
+    kept = [torch.ops.megnb.local_forward.default]
+    contexts = functools.partial(create_selective_checkpoint_contexts, kept)
+    output = checkpoint(local_conv2d, *operands, bias, use_reentrant=False, context_fn=contexts)
+    expected = torch.autograd.grad(local_conv2d(*operands, bias).square().sum(), operands)
+    torch.testing.assert_close(torch.autograd.grad(output.square().sum(), operands), expected)
