@@ -70,8 +70,10 @@ class Operator:
         self.__doc__ = inspect.getdoc(self.reference)
         self.__signature__ = inspect.signature(self.kernel) if self.kernel else plain
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return (self.kernel or self.reference)(*args, **kwargs)
+    @property
+    def __call__(self) -> Callable[..., Any]:
+        # A method would unpack and repack the arguments, which shows in a small call's host time.
+        return self.kernel or self.reference
 
     def __repr__(self) -> str:
         return f"<Operator {self.name}({', '.join(self.__signature__.parameters)})>"

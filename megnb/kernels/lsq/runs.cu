@@ -13,7 +13,7 @@ struct Runs {
 };
 
 template <class T, Pass P, class Index, int Length, int Batch>
-__global__ void __launch_bounds__(kLsqThreads, 4)
+__global__ void __launch_bounds__(kLsqThreads, sizeof(Index) == 4 ? 4 : 3)
     lsq_runs(LSQ_OPERANDS(T, P), const __grid_constant__ ShortWalk<Index> runs,
              const Runs<Index> g) {
   const Arrays<T, P> arrays{src, out, diff, grad_s};
