@@ -53,6 +53,8 @@ def plan(targets: Sequence[str], options: Options) -> list[Job]:
     operators, notebooks = _sort(targets)
     with_families = bool(operators or not targets)
     options = _validated(options, with_families)
+    if operators and not notebooks and not operators.keys() & _timed_families(options):
+        raise ValueError(f"{options.workloads} has no workload for {', '.join(operators)}")
     jobs = []
     for family in operators if targets else _default_families(options):
         chosen = operators.get(family, [])
@@ -119,11 +121,15 @@ def _validated(options: Options, with_families: bool) -> Options:
 
 def _default_families(options: Options) -> list[str]:
     """Those that take the types asked for and, given a file of workloads, have one in it."""
-    families = list(FAMILIES)
-    if options.workloads not in ("", *workloads.NAMES):
-        named = {workload.family for workload in workloads.load(options.workloads)}
-        families = [family for family in families if family in named]
+    families = _timed_families(options)
     return [family for family in families if _types_for(family, options.dtypes)] or families
+
+
+def _timed_families(options: Options) -> list[str]:
+    if options.workloads in ("", *workloads.NAMES):
+        return list(FAMILIES)
+    named = {workload.family for workload in workloads.load(options.workloads)}
+    return [family for family in FAMILIES if family in named]
 
 
 def _family_job(family: str, operators: Sequence[str], options: Options) -> Job:

@@ -108,8 +108,16 @@ class LSQFakeQuantize(LazyModuleMixin, nn.Module):
         mean = torch.where(mean.isfinite() & (mean > 0), mean, 1.0)
         first = 2 * mean / self.qmax**0.5
         self.raw_step.copy_(torch.where(self.raw_step == 0, first, self.raw_step))
-        self._may_be_unset = False
+        # A functional call, or one on fake tensors, has not written the module's own step.
+        if isinstance(self.raw_step, nn.Parameter) and type(first) is Tensor:
+            self._may_be_unset = False
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
-        self._may_be_unset = True
+        step = self.raw_step
+        self._may_be_unset = nn.parameter.is_lazy(step) or step.is_meta or not step.all()
+
+    def _replicate_for_data_parallel(self) -> Any:
+        """The lazy mixin refuses, and rightly so until the step is set."""
+        base: Any = LazyModuleMixin if self._may_be_unset else nn.Module
+        return base._replicate_for_data_parallel(self)

@@ -45,9 +45,9 @@ def arithmetic_type(src: Tensor) -> torch.dtype:
 
 
 def _operand(name: str, value: Any, input: Tensor) -> Tensor:
-    if isinstance(value, numbers.Real):
+    if isinstance(value, numbers.Real | torch.SymFloat | torch.SymInt):
         # A fill, unlike a copy from the host, neither waits nor breaks a CUDA graph.
-        return input.new_full((), float(value), dtype=arithmetic_type(input))
+        return input.new_full((), torch.sym_float(value), dtype=arithmetic_type(input))
     if isinstance(value, Tensor) and value.is_cpu and value.dim() == 0:
         value = value.to(input.device)  # torch lets such scalars meet tensors on any device
     _library.require_beside(name, value, input)

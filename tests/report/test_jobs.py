@@ -40,6 +40,8 @@ def test_a_workloads_file_chooses_its_families_and_is_found_from_any_folder(tmp_
     (tmp_path / "my.yaml").write_text("- {family: flip, src: [1, 2, 3, 4]}")
     path = str((tmp_path / "my.yaml").resolve())
     assert planned(workloads="my.yaml") == {"flip": {"seed": 0, "workloads": path}}
+    with pytest.raises(ValueError, match="has no workload for lsq"):
+        planned("lsq", workloads="my.yaml")
 
 
 def test_notebooks_of_one_name_keep_apart_from_each_other_and_the_index(tmp_path, make):

@@ -152,3 +152,8 @@ def test_a_misspelt_set_is_refused_with_the_nearest():
 def test_an_edited_file_is_read_again(save):
     assert workloads.load(save(YAML))[0].src[0] == 1000
     assert workloads.load(save(YAML.replace("1000", "2000")))[0].src[0] == 2000
+
+
+@pytest.mark.parametrize(("old", "new"), [(": ", ":\t"), ("\n", "\t\n"), ("\n", "\t# note\n")])
+def test_tabs_between_tokens_are_spaces(save, old, new):
+    assert workloads.load(save(YAML.replace(old, new))) == workloads.load(save(YAML))

@@ -109,3 +109,31 @@ def test_an_input_without_the_channels_is_refused():
     quantiser(torch.ones(2, 1))
     with pytest.raises(ValueError, match="input has 3 channels along axis 1"):
         quantiser(torch.ones(2, 3))
+
+
+def started(input):
+    quantiser = LSQFakeQuantize(4)
+    quantiser(input)
+    return quantiser
+
+
+def test_it_can_be_replicated_once_its_step_is_set():
+    with pytest.raises(RuntimeError, match="dummy forward pass"):
+        LSQFakeQuantize(4)._replicate_for_data_parallel()
+    assert started(torch.randn(30))._replicate_for_data_parallel().bits == 4
+
+
+def test_a_loaded_quantiser_exports_with_any_batch_and_without_initialising():
+    input, other = torch.randn(3, 2, 6), torch.randn(5, 2, 6)
+    quantiser = LSQFakeQuantize(4)
+    quantiser.load_state_dict(started(input).state_dict())
+    batch = {0: torch.export.Dim("batch")}
+    program = torch.export.export(quantiser, (input,), dynamic_shapes=(batch,))
+    assert "copy_" not in str(program.graph)
+    assert torch.equal(program.module()(other), quantiser(other))
+
+
+def test_a_functional_call_leaves_the_first_step_to_the_first_real_one():
+    input, quantiser = torch.randn(30), LSQFakeQuantize(4)
+    torch.func.functional_call(quantiser, {"raw_step": torch.tensor(0.1)}, (input,))
+    assert torch.equal(quantiser(input), started(input)(input))

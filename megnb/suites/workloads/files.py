@@ -73,6 +73,11 @@ def _workloads(data: bytes, is_json: bool) -> tuple[Workload, ...]:
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text, keeps `<<` merges and refuses a repeated key."""
 
+    def peek(self, index: int = 0) -> str:
+        """YAML allows a tab between tokens, where PyYAML takes only spaces."""
+        character = super().peek(index)
+        return " " if character == "\t" and self.column + index else character
+
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         guessed = kind is yaml.ScalarNode and value != "<<"
         return self.DEFAULT_SCALAR_TAG if guessed else super().resolve(kind, value, implicit)
