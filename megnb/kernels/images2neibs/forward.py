@@ -10,7 +10,7 @@ from megnb.kernels.strided import THREADS, items_per_thread, rows_per_period, wi
 from megnb.problems.images2neibs import NeibsProblem
 from megnb.problems.window import Axis, Window
 
-REPEATS = 8  # periods that share the cost of a thread's index arithmetic
+MOST_REPEATS = 8
 
 
 def sweep(problem: NeibsProblem, request: Request) -> Plan:
@@ -21,10 +21,11 @@ def sweep(problem: NeibsProblem, request: Request) -> Plan:
     vectors = (count - head) // length
 
     plane_bytes = problem.dst.nbytes // planes
-    period_planes = rows_per_period(plane_bytes, planes // REPEATS)
+    repeats = _repeats(problem, length)
+    period_planes = rows_per_period(plane_bytes, planes // repeats)
     period = max(1, min(period_planes * plane_bytes // VECTOR_BYTES, vectors))
     periods = max(1, ceil_div(vectors, period))
-    groups = ceil_div(periods, items_per_thread(request, vectors, REPEATS))
+    groups = ceil_div(periods, items_per_thread(request, vectors, repeats))
 
     index = index_type(problem, request)
     variant = Variant("images2neibs/sweep.cu", "neibs_forward_sweep", (c_bits(unit), index))
@@ -42,6 +43,15 @@ def sweep(problem: NeibsProblem, request: Request) -> Plan:
     launch = Launch(variant, ceil_div(groups * period, THREADS), THREADS, arguments)
     reason = f"each thread gathers {unit}-byte units for up to {ceil_div(periods, groups)} vectors"
     return Plan("sweep", reason, (launch,))
+
+
+def _repeats(problem: NeibsProblem, length: int) -> int:
+    """Periods for each thread: enough to pay for finding a vector's `length` units, and no more.
+
+    Every further one scatters the card's accesses. Overlapping windows need two vectors in flight,
+    since part of each is only read again.
+    """
+    return min(max(length, 2 if problem.dst.size > problem.src.size else 1), MOST_REPEATS)
 
 
 def _in_widest_units(problem: NeibsProblem, request: Request) -> tuple[Window, int]:

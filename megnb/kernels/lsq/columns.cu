@@ -1,6 +1,7 @@
 // LSQ where the parameters change between neighbouring elements, but repeat from row to row: a
 // scale along the last axis, or for each channel of small maps. A thread keeps the parameters of
-// one vector of columns in registers, and sweeps down a group of rows.
+// one vector of columns in registers, and sweeps down a group of rows. Groups take the rows in
+// turns, so that threads that run together read neighbouring memory.
 // With reduce=True it leaves a partial sum for each of its columns.
 #include "lsq/sweep.cuh"
 
@@ -9,8 +10,8 @@ struct Rows {
   Index count, ragged;     // whole rows, and the elements of one more
   Index strides[4];        // between rows, of each full-size operand
   Divisor<Index> vectors;  // in a row
-  Index groups;
-  int items;  // rows in a group
+  Divisor<Index> groups;
+  Index steps[4];  // between the rows of a group
 };
 
 template <class T, Pass P, class Index, int Length, int Batch>
@@ -21,7 +22,7 @@ __global__ void __launch_bounds__(kLsqThreads, 2)
   const Parameters parameters = LSQ_PARAMETERS;
   Index group = Index(blockIdx.x) * kLsqThreads + threadIdx.x;
   const Index column = g.vectors.peel(group) * Length;
-  if (group >= g.groups) return;
+  if (group >= g.groups.value) return;
   const auto element = [&](Index row, Index j) {
     Place<Index> place = columns.locate(column + j);
 #pragma unroll
@@ -29,10 +30,10 @@ __global__ void __launch_bounds__(kLsqThreads, 2)
     return place;
   };
 
-  const Index first = group * g.items;
-  const Index left = g.count + (column + Length <= g.ragged) - first;
+  const Index left = g.count + (column + Length <= g.ragged) - group;
+  const int items = left > 0 ? g.groups.quotient(left - 1) + 1 : 0;
   Sweeper<T, P, Length, false> sweeper;
-  sweeper.template run<Batch>(arrays, element(first, 0), g.strides, left < g.items ? left : g.items,
+  sweeper.template run<Batch>(arrays, element(group, 0), g.steps, items,
                               [&](int j) { return parameters.at<Wide<T>, P>(element(0, j)); });
   Wide<T>* sums = nullptr;
   if constexpr (P == kReduce) {
@@ -42,7 +43,7 @@ __global__ void __launch_bounds__(kLsqThreads, 2)
   }
 
   // The tensor may end within this thread's vector.
-  if (Length == 1 || group + 1 < g.groups || column + Length <= g.ragged) return;
+  if (Length == 1 || group > 0 || column + Length <= g.ragged) return;
 #pragma unroll 1
   for (int j = 0; column + j < g.ragged; ++j) {
     const Place<Index> place = element(g.count, j);

@@ -16,7 +16,7 @@ from megnb.kernels.lsq.layout import (
     walk_of,
 )
 from megnb.kernels.lsq.summation import empty_sum, with_sum
-from megnb.kernels.plan import Launch, Plan, Request, ceil_div
+from megnb.kernels.plan import Launch, Plan, Request, ceil_div, round_up
 from megnb.kernels.source import Variant, c_type
 from megnb.kernels.strided import (
     FEW_AXES,
@@ -39,7 +39,8 @@ SMALLEST_TEAM = 4  # threads, which read two sectors together
 RESIDENT_COLUMN_BLOCKS = 2  # on a multiprocessor: columns.cu's launch bounds
 RUN_BATCH, COLUMN_BATCH = 2, 4  # vectors in flight for each thread
 RUN_ITEMS, SUMMED_RUN_ITEMS = 2, 4  # vectors for each thread; more leave fewer partial sums
-COLUMN_ITEMS, SUMMED_COLUMN_ITEMS = 8, 64  # rows for each thread, which share its parameters
+COLUMN_ITEMS, SUMMED_COLUMN_ITEMS = 8, 128  # rows for each thread, which share its parameters
+FULL_WAVE = 0.85  # of the card's resident threads, which still keep its memory busy
 
 
 def plan(problem: LsqProblem, request: Request) -> Plan:
@@ -134,8 +135,11 @@ class _Layout:
         ):
             length = 1
 
-        items = items_per_thread(self.request, self.problem.src.size // length, most)
-        groups = self._groups(rows.size, items, width // length)
+        if self.problem.reduce and "items" not in self.request.algo.settings:
+            groups = self._groups_for_sums(rows.size, width // length)
+        else:
+            items = items_per_thread(self.request, self.problem.src.size // length, most)
+            groups = ceil_div(rows.size, items)
 
         variant = self._variant("columns", length, COLUMN_BATCH)
         count, ragged = divmod(self.problem.src.size, width)
@@ -147,20 +151,21 @@ class _Layout:
             strides=list(rows.strides[:SCALE]),
             vectors=width // length,
             groups=groups,
-            items=ceil_div(rows.size, groups),
+            steps=[groups % rows.size * stride for stride in rows.strides[:SCALE]],
         )
         blocks = ceil_div(groups * width // length, THREADS)
         reason = f"the parameters repeat every {width} elements, {length} to a vector"
         partials = [*columns, Axis(groups, rows.strides)]
         return self._plan("columns", reason, variant, blocks, columns, geometry, partials=partials)
 
-    def _groups(self, rows: int, items: int, threads_each: int) -> int:
-        """Sums take few, long blocks, so a last wave of them must not leave the card half idle."""
+    def _groups_for_sums(self, rows: int, threads_each: int) -> int:
+        """Each thread leaves partial sums, so take few waves of long blocks, and fill the last."""
         wave = self.request.card.multiprocessors * RESIDENT_COLUMN_BLOCKS * THREADS
-        waves = round(rows / items * threads_each / wave)
-        if self.problem.reduce and waves:
-            items = ceil_div(rows, max(waves * wave // threads_each, 1))
-        return ceil_div(rows, items)
+        waves = max(1, round(rows / SUMMED_COLUMN_ITEMS * threads_each / wave))
+        for groups in range(max(1, waves * wave // threads_each), rows):
+            if groups * threads_each >= FULL_WAVE * round_up(groups * threads_each, wave):
+                return groups
+        return rows
 
     def _data_strides(self, axis: Axis) -> tuple[int, ...]:
         return axis.strides[: len(self.full_size)]
