@@ -210,11 +210,12 @@ class TorchKind(Kind):
                 key.append(float if type(x) is float else _foreign_key(x))
 
     def allocate(self, specs: Sequence[Spec], backend: Any, values: list[Any]) -> tuple[Array, ...]:
-        arrays = tuple(
-            self._torch.empty(shape, dtype=self._to_torch[dtype], device=backend.device)
-            for shape, dtype in specs
-        )
-        values += map(self.address, arrays)
+        arrays: tuple[Array, ...] = ()
+        for shape, dtype in specs:
+            sizes = shape or [()]  # PyTorch parses separate sizes faster than a tuple
+            array = self._torch.empty(*sizes, dtype=self._to_torch[dtype], device=backend.device)
+            values.append(array.data_ptr())
+            arrays += (array,)
         return arrays
 
     def operand(self, name: str, array: Array) -> Operand:

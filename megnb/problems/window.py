@@ -56,13 +56,14 @@ class Window(NamedTuple):
 
 def pair_of(name: str, value: Any, least: int) -> tuple[int, int]:
     """Read a parameter that is an integer or a (height, width) pair."""
-    pair = tuple(value) if is_sequence(value) else (value, value)
-    if len(pair) != 2 or not all(is_integer(x) and least <= x <= PARAMETER_LIMIT for x in pair):
-        raise ValueError(
-            f"{name} must be an integer from {least} to {PARAMETER_LIMIT}, or a (height, width) "
-            f"pair of them, but got {value!r}"
-        )
-    return int(pair[0]), int(pair[1])
+    height, width = value if is_sequence(value) and len(value) == 2 else (value, value)
+    for x in (height, width):
+        if not (is_integer(x) and least <= x <= PARAMETER_LIMIT):
+            raise ValueError(
+                f"{name} must be an integer from {least} to {PARAMETER_LIMIT}, or a "
+                f"(height, width) pair of them, but got {value!r}"
+            )
+    return int(height), int(width)
 
 
 def window_of(image: Shape, taps: Any, pad: Any, stride: Any, dilate: Any) -> Window:

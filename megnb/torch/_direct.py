@@ -1,17 +1,61 @@
-"""A short way from eager code to a kernel.
+"""A local layer as one autograd node that calls the kernels itself.
 
 Each way through the dispatcher into Python costs the host more than a small layer costs the GPU.
 It is only needed when something listens there: a compiler, a mode, a transform or a subclass.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from megnb.operators.operator import Operator
-from megnb.torch import _library
+
+class Passes(NamedTuple):
+    forward: Callable[..., Tensor]
+    backward_data: Callable[..., Tensor]
+    backward_filter: Callable[..., Tensor]
+
+
+class Family(NamedTuple):
+    ops: Passes  # through the dispatcher
+    kernels: dict[str, Passes]  # for each kind of device
+
+
+class LocalLayer(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        src: Tensor,
+        filter: Tensor,
+        bias: Tensor | None,
+        family: Family,
+        window: dict[str, Any],
+    ) -> Tensor:
+        ctx.layer = family, window, src.shape, filter.shape
+        wants_src, wants_filter = ctx.needs_input_grad[:2]
+        ctx.save_for_backward(src if wants_filter else None, filter if wants_src else None)
+        output = family.kernels["cuda" if src.is_cuda else "cpu"].forward(src, filter, **window)
+        if bias is not None:
+            ctx.bias_type = bias.dtype
+            output.add_(bias)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, diff: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        family, window, src_shape, filter_shape = ctx.layer
+        wants_src, wants_filter, wants_bias = ctx.needs_input_grad[:3]
+        src, filter = ctx.saved_tensors
+        # With grad enabled, these gradients will be differentiated in turn.
+        device = None if torch.is_grad_enabled() else plain_device(diff, src, filter)
+        passes = family.kernels[device] if device else family.ops
+        return (
+            passes.backward_data(filter, diff, src_shape, **window) if wants_src else None,
+            passes.backward_filter(src, diff, filter_shape, **window) if wants_filter else None,
+            diff.sum(0, dtype=ctx.bias_type) if wants_bias else None,
+            None,
+            None,
+        )
 
 
 def _key_set(*names: str) -> int:
@@ -28,49 +72,14 @@ _DEVICE_OF_PLAIN_KEYS = {
 }
 
 
-class Bilinear:
-    """A registered operator of two tensors, which is called directly where no one could tell."""
-
-    def __init__(self, operator: Operator, op: _library.Op) -> None:
-        self.op = op
-        self._kernels = _library.kernels_of(operator)
-        self._autocasts = False
-
-    def autocast_like_convolution(self) -> None:
-        _library.autocast_like_convolution(self.op)
-        self._autocasts = True
-
-    def differentiate(self, save: Callable[..., None], backward: Callable[..., Any]) -> None:
-        _library.differentiate(self.op, save, backward)
-
-        def forward(ctx: Any, *arguments: Any) -> Tensor:
-            *operands, (kernel, ctx.parameters) = arguments
-            save(ctx, *operands)
-            return kernel(*operands, **ctx.parameters)
-
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        self._function: Any = type(self.op.name(), (torch.autograd.Function,), methods)
-
-    def __call__(self, first: Tensor, second: Tensor, *shape: Any, **parameters: Any) -> Tensor:
-        device = plain_device(first, second)
-        if device is None:
-            return self.op(first, second, *shape, **parameters)
-        if self._autocasts and torch.is_autocast_enabled(device):
-            first, second = _library.autocast(device, first, second)
-        kernel = self._kernels[device]
-        if torch.is_grad_enabled() and (first.requires_grad or second.requires_grad):
-            return self._function.apply(first, second, *shape, (kernel, parameters))
-        return kernel(first, second, *shape, **parameters)
-
-
-def plain_device(first: Tensor, second: Tensor) -> str | None:
+def plain_device(*given: Tensor | None) -> str | None:
     """The tensors' kind of device, unless the dispatcher would do more than call its kernel."""
-    if torch.compiler.is_compiling():
+    tensors = [x for x in given if x is not None]
+    if (
+        torch.compiler.is_compiling()
+        or torch.overrides.has_torch_function(tensors)
+        or torch._C._dispatch_tls_local_include_set().raw_repr() != _NO_MODES
+    ):
         return None
-    keys = torch._C._dispatch_keys(first).raw_repr()
-    is_plain = (
-        keys == torch._C._dispatch_keys(second).raw_repr()
-        and torch._C._dispatch_tls_local_include_set().raw_repr() == _NO_MODES
-        and not torch.overrides.has_torch_function_variadic(first, second)
-    )
-    return _DEVICE_OF_PLAIN_KEYS.get(keys) if is_plain else None
+    keys, *others = {torch._C._dispatch_keys(x).raw_repr() for x in tensors}
+    return None if others else _DEVICE_OF_PLAIN_KEYS.get(keys)

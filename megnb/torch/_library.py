@@ -71,7 +71,8 @@ def autocast_like_convolution(op: Op) -> None:
 def autocast(device_type: str, *tensors: Tensor) -> list[Tensor]:
     dtype = torch.get_autocast_dtype(device_type)
     return [
-        x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in tensors
+        x.to(dtype=dtype) if x.dtype not in (dtype, torch.float64) and x.is_floating_point() else x
+        for x in tensors
     ]
 
 

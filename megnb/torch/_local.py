@@ -13,8 +13,8 @@ from torch import Tensor
 from megnb.operators import OPERATORS
 from megnb.problems.window import Pair, pair_of
 from megnb.torch import _library
-from megnb.torch._direct import Bilinear, plain_device
-from megnb.torch._library import WINDOW
+from megnb.torch._direct import Family, LocalLayer, Passes, plain_device
+from megnb.torch._library import WINDOW, Op
 
 _Gradient = Callable[..., Tensor]  # (grad, the other operand, its own shape, **parameters)
 
@@ -48,14 +48,9 @@ def local_conv2d(
     src = input
     if before != after:
         src = torch.nn.functional.pad(input, (0, after[1] - before[1], 0, after[0] - before[0]))
-    forward = _LOCAL_FORWARD if weight.dim() == 6 else _GROUP_LOCAL_FORWARD
-    output = forward(src, weight, pad=before, stride=stride, dilate=dilation)
     if bias is not None:
-        bias = _per_position(bias, output)
-        # In place is cheaper, but a listener such as selective checkpointing may have kept output.
-        output = (
-            output.add_(bias) if plain_device(output, bias) else (output + bias).to(output.dtype)
-        )
+        bias = _per_position(bias, input, weight)
+    output = _run(src, weight, bias, {"pad": before, "stride": stride, "dilate": dilation})
     if input.is_contiguous() or not input.is_contiguous(memory_format=torch.channels_last):
         return output
     return output.contiguous(memory_format=torch.channels_last)
@@ -78,29 +73,43 @@ def margins(
     return (rows // 2, cols // 2), (rows - rows // 2, cols - cols // 2)
 
 
-def _per_position(bias: Tensor, output: Tensor) -> Tensor:
-    _library.require_beside("bias", bias, output)
-    if bias.dtype != output.dtype and (
+def _run(src: Tensor, filter: Tensor, bias: Tensor | None, window: dict[str, Any]) -> Tensor:
+    family = _LOCAL if filter.dim() == 6 else _GROUP_LOCAL
+    if device := plain_device(src, filter, bias):
+        if torch.is_autocast_enabled(device):
+            src, filter = _library.autocast(device, src, filter)
+        return LocalLayer.apply(src, filter, bias, family, window)
+    output = family.ops.forward(src, filter, **window)
+    # Not in place, since a listener such as selective checkpointing may have kept the output.
+    return output if bias is None else (output + bias).to(output.dtype)
+
+
+def _per_position(bias: Tensor, input: Tensor, weight: Tensor) -> Tensor:
+    _library.require_beside("bias", bias, input)
+    if bias.dtype != input.dtype and (
         bias.is_meta or not torch.is_autocast_enabled(bias.device.type)
     ):
-        raise TypeError(f"bias has type {bias.dtype}, but input has {output.dtype}")
-    if bias.shape == output.shape[1:]:
+        raise TypeError(f"bias has type {bias.dtype}, but input has {input.dtype}")
+    shape = _map_shape(weight)
+    if bias.shape == shape:
         return bias
-    if bias.shape == output.shape[1:2]:
-        return bias[:, None, None]
-    raise ValueError(
-        f"bias has shape {tuple(bias.shape)}, but must have {tuple(output.shape[1:])} "
-        f"or {tuple(output.shape[1:2])}"
-    )
+    if bias.shape == shape[:1]:
+        return bias[:, None, None].expand(shape)
+    raise ValueError(f"bias has shape {tuple(bias.shape)}, but must have {shape} or {shape[:1]}")
 
 
-def _define(family: str) -> Bilinear:
-    """Register the three passes of "local" or "group_local", and return the forward one."""
+def _map_shape(filter: Tensor) -> tuple[int, int, int]:
+    """The output for one sample."""
+    *groups, height, width, _, _, _, channels = filter.shape
+    return groups[0] * channels if groups else channels, height, width
 
-    def define(pass_: str, operands: str, allocate: Callable[..., Tensor]) -> Bilinear:
+
+def _define(family: str) -> Family:
+    """Register the three passes of "local" or "group_local"."""
+
+    def define(pass_: str, operands: str, allocate: Callable[..., Tensor]) -> Op:
         schema = f"({operands}, *, {WINDOW}) -> Tensor"
-        operator = OPERATORS[f"{family}_{pass_}"]
-        return Bilinear(operator, _library.define(operator, schema, allocate))
+        return _library.define(OPERATORS[f"{family}_{pass_}"], schema, allocate)
 
     forward = define("forward", "Tensor src, Tensor filter", _empty_dst)
     to_src = define("backward_data", "Tensor filter, Tensor diff, SymInt[] src_shape", _empty_grad)
@@ -122,11 +131,13 @@ def _define(family: str) -> Bilinear:
         lambda grad, diff, shape, **window: to_src(grad, diff, shape, **window),
         lambda grad, src, shape, **window: forward(src, grad, **window),
     )
-    forward.autocast_like_convolution()
-    return forward
+    _library.autocast_like_convolution(forward)
+    kernels = [_library.kernels_of(OPERATORS[f"{family}_{pass_}"]) for pass_ in Passes._fields]
+    by_device = {device: Passes(*(x[device] for x in kernels)) for device in kernels[0]}
+    return Family(Passes(forward, to_src, to_filter), by_device)
 
 
-def _differentiate_bilinear(op: Bilinear, for_first: _Gradient, for_second: _Gradient) -> None:
+def _differentiate_bilinear(op: Op, for_first: _Gradient, for_second: _Gradient) -> None:
     """Each operand's gradient takes only the other operand, which is kept only if it is wanted."""
 
     def save(ctx: Any, first: Tensor, second: Tensor, *shape: Any) -> None:
@@ -144,17 +155,16 @@ def _differentiate_bilinear(op: Bilinear, for_first: _Gradient, for_second: _Gra
             grads[1] = for_second(grad, first, ctx.shapes[1], **ctx.parameters)
         return tuple(grads)
 
-    op.differentiate(save, backward)
+    _library.differentiate(op, save, backward)
 
 
 def _empty_dst(src: Tensor, filter: Tensor, **window: Any) -> Tensor:
-    groups = filter.shape[0] if filter.dim() == 7 else 1
-    return src.new_empty(src.shape[0], groups * filter.shape[-1], *filter.shape[-6:-4])
+    return src.new_empty(src.shape[0], *_map_shape(filter))
 
 
 def _empty_grad(operand: Tensor, diff: Tensor, shape: Sequence[int], **window: Any) -> Tensor:
     return diff.new_empty(shape)
 
 
-_LOCAL_FORWARD = _define("local")
-_GROUP_LOCAL_FORWARD = _define("group_local")
+_LOCAL = _define("local")
+_GROUP_LOCAL = _define("group_local")
