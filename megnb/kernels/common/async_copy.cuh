@@ -65,3 +65,13 @@ __device__ __forceinline__ void wait_copies() {
   megnb_host::wait_copies(Pending);
 #endif
 }
+
+// Starts bringing an address into L2. The host reads it instead, so that a stray one is reported.
+template <class T>
+__device__ __forceinline__ void prefetch(const T* global) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+#else
+  [[maybe_unused]] const char byte = *reinterpret_cast<const volatile char*>(global);
+#endif
+}

@@ -2,6 +2,7 @@
 // where the elements of one 16-byte vector of dst come from, and then sweeps through the planes
 // with those offsets in registers. Overlapping windows are read from L1.
 // A period is a number of planes after which the vectors fall on the same elements again.
+#include "common/async_copy.cuh"
 #include "images2neibs/window.cuh"
 
 constexpr int kSweepThreads = 256;
@@ -87,6 +88,10 @@ __global__ void __launch_bounds__(kSweepThreads)
     *to = vector;
     to += g.period.value;
   };
+  // Narrow elements take so many registers that a batch alone keeps too few bytes in flight.
+  for (int k = kBatch; k < repeats; ++k) {
+    prefetch(src + (planes + k * g.src_period + from[kLength - 1]));
+  }
   Elements<T> batch[kBatch];
   int done = 0;
 #pragma unroll 1
