@@ -154,6 +154,19 @@ def test_an_edited_file_is_read_again(save):
     assert workloads.load(save(YAML.replace("1000", "2000")))[0].src[0] == 2000
 
 
-@pytest.mark.parametrize(("old", "new"), [(": ", ":\t"), ("\n", "\t\n"), ("\n", "\t# note\n")])
+@pytest.mark.parametrize("ending", ["---\n", "...\n", "---\n# no more\n"])
+def test_a_closing_marker_changes_nothing(save, ending):
+    assert workloads.load(save(f"{YAML}\n{ending}")) == workloads.load(save(YAML))
+
+
+def test_a_second_document_is_refused_rather_than_dropped(save):
+    with pytest.raises(ValueError, match="holds 2 YAML documents"):
+        workloads.load(save(f"{YAML}\n---\n{YAML}"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(": ", ":\t"), *(("\n", x) for x in ("\t\n", "\t# note\n", "\n\t\n", "\n\t # note\n"))],
+)
 def test_tabs_between_tokens_are_spaces(save, old, new):
     assert workloads.load(save(YAML.replace(old, new))) == workloads.load(save(YAML))

@@ -52,7 +52,7 @@ def _workloads(data: bytes, is_json: bool) -> tuple[Workload, ...]:
     if is_json:
         entries = json.loads(data, object_pairs_hook=_object, parse_int=str, parse_float=str)
     else:
-        entries = yaml.load(data, _TextLoader)
+        entries = _only_document(data)
     if not isinstance(entries, list) or not entries:
         raise ValueError(
             "it must hold a list of one or more workloads, such as "
@@ -70,13 +70,28 @@ def _workloads(data: bytes, is_json: bool) -> tuple[Workload, ...]:
     return tuple(workloads)
 
 
+def _only_document(data: bytes) -> Any:
+    """A closing `---` starts an empty document, which does not count."""
+    documents = list(filter(None, yaml.load_all(data, _TextLoader)))
+    if len(documents) > 1:
+        raise ValueError(f"it holds {len(documents)} YAML documents: remove the `---` between them")
+    return documents[0] if documents else None
+
+
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text, keeps `<<` merges and refuses a repeated key."""
 
     def peek(self, index: int = 0) -> str:
-        """YAML allows a tab between tokens, where PyYAML takes only spaces."""
+        """YAML allows a tab anywhere but in indentation, where PyYAML takes only spaces."""
         character = super().peek(index)
-        return " " if character == "\t" and self.column + index else character
+        return " " if character == "\t" and not self._indents(index) else character
+
+    def _indents(self, index: int) -> bool:
+        if self.column + index:
+            return False
+        while (character := super().peek(index)) in " \t":
+            index += 1
+        return character not in "#\r\n\0"
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         guessed = kind is yaml.ScalarNode and value != "<<"
