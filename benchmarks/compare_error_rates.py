@@ -33,25 +33,27 @@ from megnb.operators.call import Call
 from megnb.timing import roles, sampling
 from megnb.timing.clocks import clock_of
 from megnb.timing.compare import DEFAULT_THRESHOLD, compare
-from megnb.timing.operands import BEFORE, Operands
+from megnb.timing.operands import BEFORE, placements
 
 SLOWDOWN = 1.15
 THRESHOLDS = sorted({3, 5, 7, 11, DEFAULT_THRESHOLD})
 BISECTIONS = 9
-NOISY_UNDER_US = 50
+NOISY_UNDER_US, MANY_SAMPLES = 50, 48
 SLOW_NAIVE_FLOPS = 2e9  # above this, timing the naive kernel would take most of the run
-MOST_CYCLES_PER_US = 3000
 SPIN = """
   if (blockIdx.x + blockIdx.y + blockIdx.z == 0) {
-    const long long planted_end = clock64() + (long long)planted_cycles;
-    while (clock64() < planted_end) {}
+    unsigned long long planted_start, planted_now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(planted_start));
+    do {
+      asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(planted_now));
+    } while (planted_now - planted_start < planted_ns);
   }"""
 
 
 def with_spin(program):
-    """The same kernel with a new first parameter: the cycles that its first block wastes."""
+    """The same kernel with a new first parameter: the nanoseconds that its first block wastes."""
     head = rf"(__global__\b[^{{;]*?\b{program.entry.partition('<')[0]}\s*\()([^{{;]*\{{)"
-    patch = functools.partial(re.sub, head, rf"\1double planted_cycles, \2{SPIN}")
+    patch = functools.partial(re.sub, head, rf"\1double planted_ns, \2{SPIN}")
     headers = tuple((name, patch(text)) for name, text in program.headers)
     planted = replace(program, source=patch(program.source), headers=headers)
     if planted == program:
@@ -61,36 +63,38 @@ def with_spin(program):
 
 class Planter:
     def __init__(self, backend):
-        self.backend, self.cycles = backend, 0.0
+        self.backend, self.spin_ns = backend, 0.0
 
     def plant(self, call):
         """Slow this call down from now on, and return by how much."""
-        operands = Operands(call, self.backend, seed=0)
-        operands.filler(BEFORE)()
-        run = call.bind(call.operator.kernel, operands.inputs, operands.outputs)
+        runs = []
+        for operands in placements(call, self.backend, seed=0):
+            operands.filler(BEFORE)()
+            runs.append(call.bind(call.operator.kernel, operands.inputs, operands.outputs))
         self.backend.bind = self._bind
-        run()  # the operator keeps the launchers that it is given now
+        runs[0]()  # the operator keeps the launchers that it is given now
         del self.backend.bind
 
-        plain = self._time_us(run, 0.0, 15)
-        times = 15 if plain < NOISY_UNDER_US else 3
-        low, high = 0.0, SLOWDOWN * plain * MOST_CYCLES_PER_US
+        plain = self._time_us(runs, 0.0, MANY_SAMPLES)
+        times = MANY_SAMPLES if plain < NOISY_UNDER_US else 3
+        low, high = 0.0, SLOWDOWN * plain * 1e3
         for _ in range(BISECTIONS):
             middle = (low + high) / 2
-            too_slow = self._time_us(run, middle, times) > SLOWDOWN * plain
+            too_slow = self._time_us(runs, middle, times) > SLOWDOWN * plain
             low, high = (low, middle) if too_slow else (middle, high)
-        return self._time_us(run, (low + high) / 2, 15) / plain
+        return self._time_us(runs, high, MANY_SAMPLES) / plain
 
     def _bind(self, program, grid, block, shared_bytes, arguments):
         bind = type(self.backend).bind.__get__(self.backend)
         plain = bind(program, grid, block, shared_bytes, arguments)
         slow = bind(with_spin(program), grid, block, shared_bytes, [Double(-1), *arguments])
         return lambda values, stream: (
-            slow([*values, self.cycles], stream) if self.cycles else plain(values, stream)
+            slow([*values, self.spin_ns], stream) if self.spin_ns else plain(values, stream)
         )
 
-    def _time_us(self, run, cycles, times):
-        self.cycles, series = cycles, sampling.Series(run)
+    def _time_us(self, runs, spin_ns, times):
+        self.spin_ns, turns = spin_ns, itertools.cycle(runs)
+        series = sampling.Series(lambda: next(turns)())
         sampling.sample(clock_of(self.backend), [series], 0, times)
         return median(series.cold)
 

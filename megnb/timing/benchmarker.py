@@ -128,7 +128,7 @@ class Benchmarker(CaseSettings):
     def _outcomes(self, call: Call, field: list[Contender], seconds: float) -> list[Outcome]:
         if not (reason := _why_too_large(call, self._backend)):
             try:
-                trial = Trial(operands.Operands(call, self._backend, self._seed), field)
+                trial = Trial(operands.placements(call, self._backend, self._seed), field)
                 return trial.run(seconds, self._times)
             except MemoryError:
                 reason = "too large: its operands and expected results ran out of memory"

@@ -15,6 +15,9 @@ from megnb.timing import bulk
 # Versions of the inputs' values: for the check before timing, and for the one after.
 BEFORE, AFTER = 0, 1
 
+# Where its arrays lie moves a kernel by up to half a microsecond, which is a tenth of a short one.
+PLACEMENTS, SMALL_BYTES = 16, 4 * 2**20
+
 _INDEPENDENT = (Normal, Uniform, RandomBits)  # generators whose values can be rearranged
 
 
@@ -51,6 +54,12 @@ class Operands:
         if isinstance(generator, _INDEPENDENT) and storage.array.nbytes > bulk.POOL_BYTES:
             return storage.drawer(generator, int(rng.integers(1, 2**63)))
         return storage.writer(generator(rng, *self.call.inputs[position]))
+
+
+def placements(call: Call, backend: Backend, seed: int) -> list[Operands]:
+    """The operands of a case: once or, if their place in memory shows in its time, many times."""
+    is_small = backend.name == "cuda" and footprint(call) <= SMALL_BYTES
+    return [Operands(call, backend, seed) for _ in range(PLACEMENTS if is_small else 1)]
 
 
 def footprint(call: Call) -> int:

@@ -37,8 +37,11 @@ class _Wrong(Exception):
 
 
 class Trial:
-    def __init__(self, operands: Operands, contenders: Sequence[Contender]) -> None:
-        self._operands, self._backend = operands, operands.backend
+    """Samples go round the `placements`. Peers stay on the first, which their graphs hold."""
+
+    def __init__(self, placements: Sequence[Operands], contenders: Sequence[Contender]) -> None:
+        self._placements = placements
+        self._operands, self._backend = placements[0], placements[0].backend
         self._clock = clock_of(self._backend)
         self._outcomes = [
             Outcome(x, "skipped" if x.absent else "timed", x.absent) for x in contenders
@@ -50,6 +53,9 @@ class Trial:
         self._check(BEFORE)
         self._sample(seconds, times)
         self._check(AFTER)
+        if self._operands is not self._placements[0]:
+            self._move_to(self._placements[0])
+            self._check(AFTER)
         for outcome in self._outcomes:
             outcome.series.call = _unbound  # frees its arrays and its graph
         return self._outcomes
@@ -59,8 +65,16 @@ class Trial:
         standing = (outcome for outcome in self._outcomes if outcome.status == "timed")
         return sorted(standing, key=lambda outcome: not outcome.contender.trusted)
 
+    def _move_to(self, operands: Operands) -> None:
+        if operands is not self._operands:
+            self._operands = operands
+            for outcome in self._outcomes:
+                if not outcome.contender.is_peer:
+                    outcome.series.call = outcome.contender.bind(operands)
+
     def _check(self, version: int) -> None:
-        if not (standing := self._standing()):
+        with_peers = self._operands is self._placements[0]
+        if not (standing := [x for x in self._standing() if with_peers or not x.contender.is_peer]):
             return
         fill = self._operands.filler(version)
         fill()
@@ -109,13 +123,17 @@ class Trial:
 
     def _sample(self, seconds: float, times: int | None) -> None:
         standing, versions = self._standing(), itertools.count(AFTER + 1)
+        placements = itertools.cycle(self._placements)
+        for operands in self._placements[1:]:
+            operands.filler(BEFORE)()
 
-        def renew_inputs() -> None:
-            """Remembering an answer must save no time, even if it is looked up by value."""
+        def next_round() -> None:
+            self._move_to(next(placements))
+            # Remembering an answer must save no time, even if it is looked up by value.
             if not all(outcome.contender.trusted for outcome in standing):
                 self._operands.filler(next(versions))()
 
-        sampling.sample(self._clock, [x.series for x in standing], seconds, times, renew_inputs)
+        sampling.sample(self._clock, [x.series for x in standing], seconds, times, next_round)
         for outcome in standing:
             error, outcome.series.error = outcome.series.error, None
             with self._blaming(outcome):
