@@ -1,7 +1,8 @@
 """Forward plus backward of DeepFace's three local layers at batch 128, beside plain PyTorch.
 
 Exits 1 unless, in float32 and under autocast, megnb takes at most a fifth of the time of
-`torch.compile` on the plain formula, with less peak memory.
+`torch.compile` on the plain formula, with less peak memory. It then times the step again with
+autograd kept on the calling thread, which shows what waking PyTorch's own thread costs this host.
 """
 
 import sys
@@ -28,8 +29,15 @@ def main(warm: str | None) -> None:
             step()
         return
 
-    costs = training_step.measure("compiled")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    met = meets_goals(training_step.measure("compiled"))
+    print("\nWith torch.autograd.set_multithreading_enabled(False):")
+    with torch.autograd.set_multithreading_enabled(False):
+        meets_goals(training_step.measure("compiled"))
+    sys.exit(not met)
+
+
+def meets_goals(costs: list[training_step.StepCost]) -> bool:
     print(training_step.table(costs).to_string())
     by_name = {(cost.precision, cost.impl): cost for cost in costs}
     verdicts = []
@@ -42,7 +50,7 @@ def main(warm: str | None) -> None:
             f"{precision}: {speed_up:.1f}× torch.compile's speed (goal {LEAST_SPEED_UP:g}×) in "
             f"{memory:.0%} of its memory: {'met' if verdicts[-1] else 'MISSED'}"
         )
-    sys.exit(not all(verdicts))
+    return all(verdicts)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ class LocalLayer(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(ctx: Any, diff: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, diff: Tensor) -> tuple[Tensor | None, ...]:
         family, window, src_shape, filter_shape = ctx.layer
         wants_src, wants_filter, wants_bias = ctx.needs_input_grad[:3]
         src, filter = ctx.saved_tensors
