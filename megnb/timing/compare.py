@@ -5,12 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
-import numpy as np
-
 from megnb.records import CheckRecord, TimingRecord
 from megnb.timing import noise, roles
 
-DEFAULT_THRESHOLD = 9.0  # percent; benchmarks/compare_error_rates.py measures how it does
+DEFAULT_THRESHOLD = 7.0  # percent; benchmarks/compare_error_rates.py measures how it does
 SIGNIFICANCE = 0.01  # of the one-sided Mann-Whitney test; five samples a side can reach it
 
 Verdict = Literal["faster", "slower", "same", "unclear"]
@@ -92,25 +90,26 @@ def compare(
 
 def judge(old: TimingRecord, new: TimingRecord, threshold: float) -> Verdict:
     """A change must pass the threshold and hold up in the samples, and "same" needs steady ones."""
-    ratio, limit = _ratio(old, new), 1 + threshold / 100
-    if ratio > limit:
-        return "slower" if _is_longer(new.samples_us, old.samples_us, limit) else "unclear"
-    if ratio < 1 / limit:
-        return "faster" if _is_longer(old.samples_us, new.samples_us, limit) else "unclear"
-    error = math.hypot(*(noise.median_error(x.samples_us) for x in (old, new)))
-    return "same" if 2 * error <= limit - 1 else "unclear"
+    before, after, limit = old.samples_us, new.samples_us, 1 + threshold / 100
+    if not (before and after):
+        return "unclear"
+    if noise.fast_mean(after) > limit * noise.fast_mean(before):
+        return "slower" if _is_longer(after, before) else "unclear"
+    if noise.fast_mean(before) > limit * noise.fast_mean(after):
+        return "faster" if _is_longer(before, after) else "unclear"
+    error = math.hypot(noise.median_error(before), noise.median_error(after))
+    return (
+        "same" if 1 / limit <= _ratio(old, new) <= limit and 2 * error <= limit - 1 else "unclear"
+    )
 
 
 def _ratio(old: TimingRecord, new: TimingRecord) -> float:
     return new.cold_us / old.cold_us if old.cold_us and new.cold_us else math.nan
 
 
-def _is_longer(a: Sequence[float], b: Sequence[float], limit: float) -> bool:
-    """Noise only adds time, so a passing disturbance spares the lower quartile."""
+def _is_longer(a: Sequence[float], b: Sequence[float]) -> bool:
     from scipy.stats import mannwhitneyu
 
-    if not a or not b or np.percentile(a, 25) <= limit * np.percentile(b, 25):
-        return False
     return mannwhitneyu(a, b, alternative="greater").pvalue < SIGNIFICANCE
 
 

@@ -2,10 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from statistics import median, quantiles
+from statistics import fmean, median, quantiles
 
 # For normal data the median's standard error is 1.253 sd / sqrt(n), and sd is the IQR / 1.349.
 _ERROR_PER_SPREAD = 1.253 / 1.349
+
+
+def fast_mean(samples: Sequence[float]) -> float:
+    """The mean of the faster half.
+
+    Noise only adds time. And a GPU's times come in steps, by one of which a median can jump.
+    """
+    return fmean(sorted(samples)[: (len(samples) + 1) // 2])
 
 
 def spread(samples: Sequence[float]) -> float:

@@ -47,6 +47,15 @@ def test_a_verdict_needs_both_a_change_and_steady_samples(new, verdict):
     assert comparison.objections() == ["1 case is slower"] * (verdict == "slower")
 
 
+def test_a_median_that_jumps_by_a_step_of_the_clock_neither_makes_nor_hides_a_regression():
+    def stepped(low, count):
+        samples = [low] * count + [low + 0.3] * (100 - count)
+        return replace(timed(np.median(samples)), samples_us=samples)
+
+    assert not between([stepped(4.0, 55)], [stepped(4.0, 45)]).objections()
+    assert between([stepped(4.0, 45)], [stepped(4.55, 55)]).objections() == ["1 case is slower"]
+
+
 def test_the_threshold_is_in_percent():
     (tight,), (loose,) = (between([timed(100)], [timed(104)], threshold=x).changes for x in (3, 5))
     assert (tight.verdict, loose.verdict, tight.percent) == ("slower", "same", pytest.approx(4))
