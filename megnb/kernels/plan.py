@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from megnb.backends.arrays import Operand
 from megnb.backends.card import Card, Dim3
@@ -41,6 +41,15 @@ class Plan:
     @property
     def workspace_bytes(self) -> int:
         return sum(spec.nbytes for spec in self.workspace.values())
+
+    def renamed(self, alias: Mapping[str, str]) -> "Plan":
+        """The same launches, with other operands in the place of some."""
+
+        def rename(launch: Launch) -> Launch:
+            names = (alias.get(x, x) if isinstance(x, str) else x for x in launch.arguments)
+            return replace(launch, arguments=tuple(names))
+
+        return replace(self, launches=tuple(map(rename, self.launches)))
 
     def __repr__(self) -> str:
         lines = [*map(str, self.launches), f"workspace: {self.workspace_bytes} bytes"]

@@ -22,15 +22,8 @@ def plan_staged(
     given = request.operands
     dense = {name: Operand.dense(given[name].spec) for name in (*inputs, *outputs)}
     alias = {name: f"dense_{name}" for name in dense}
-    plan = planner(problem, replace(request, operands={**given, **dense}))
+    plan = planner(problem, replace(request, operands={**given, **dense})).renamed(alias)
     before = [strided.copy(request, x, given[x], alias[x], dense[x]) for x in inputs]
     after = [strided.copy(request, alias[x], dense[x], x, given[x]) for x in outputs]
-    renamed = [
-        replace(
-            launch,
-            arguments=tuple(alias.get(x, x) if isinstance(x, str) else x for x in launch.arguments),
-        )
-        for launch in plan.launches
-    ]
     workspace = {**plan.workspace, **{alias[name]: x.spec for name, x in dense.items()}}
-    return replace(plan, launches=(*before, *renamed, *after), workspace=workspace)
+    return replace(plan, launches=(*before, *plan.launches, *after), workspace=workspace)

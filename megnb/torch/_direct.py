@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from megnb.kernels.routine import Routine
+
 
 class Passes(NamedTuple):
     forward: Callable[..., Tensor]
@@ -20,6 +22,7 @@ class Passes(NamedTuple):
 class Family(NamedTuple):
     ops: Passes  # through the dispatcher
     kernels: dict[str, Passes]  # for each kind of device
+    gradients: Routine  # both backward passes, for CUDA tensors
 
 
 class LocalLayer(torch.autograd.Function):
@@ -48,14 +51,16 @@ class LocalLayer(torch.autograd.Function):
         src, filter = ctx.saved_tensors
         # With grad enabled, these gradients will be differentiated in turn.
         device = None if torch.is_grad_enabled() else plain_device(diff, src, filter)
-        passes = family.kernels[device] if device else family.ops
-        return (
-            passes.backward_data(filter, diff, src_shape, **window) if wants_src else None,
-            passes.backward_filter(src, diff, filter_shape, **window) if wants_filter else None,
-            diff.sum(0, dtype=ctx.bias_type) if wants_bias else None,
-            None,
-            None,
-        )
+        if device == "cuda" and wants_src and wants_filter:
+            parameters = window["pad"], window["stride"], window["dilate"]
+            grads = family.gradients((src, filter, diff), parameters, None, "auto")
+        else:
+            passes = family.kernels[device] if device else family.ops
+            grads = (
+                passes.backward_data(filter, diff, src_shape, **window) if wants_src else None,
+                passes.backward_filter(src, diff, filter_shape, **window) if wants_filter else None,
+            )
+        return *grads, diff.sum(0, dtype=ctx.bias_type) if wants_bias else None, None, None
 
 
 def _key_set(*names: str) -> int:

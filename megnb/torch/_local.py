@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from megnb.kernels.local.gradients import GROUP_LOCAL_GRADIENTS, LOCAL_GRADIENTS
+from megnb.kernels.routine import Routine
 from megnb.operators import OPERATORS
 from megnb.problems.window import Pair, pair_of
 from megnb.torch import _library
@@ -104,7 +106,7 @@ def _map_shape(filter: Tensor) -> tuple[int, int, int]:
     return groups[0] * channels if groups else channels, height, width
 
 
-def _define(family: str) -> Family:
+def _define(family: str, gradients: Routine) -> Family:
     """Register the three passes of "local" or "group_local"."""
 
     def define(pass_: str, operands: str, allocate: Callable[..., Tensor]) -> Op:
@@ -134,7 +136,7 @@ def _define(family: str) -> Family:
     _library.autocast_like_convolution(forward)
     kernels = [_library.kernels_of(OPERATORS[f"{family}_{pass_}"]) for pass_ in Passes._fields]
     by_device = {device: Passes(*(x[device] for x in kernels)) for device in kernels[0]}
-    return Family(Passes(forward, to_src, to_filter), by_device)
+    return Family(Passes(forward, to_src, to_filter), by_device, gradients)
 
 
 def _differentiate_bilinear(op: Op, for_first: _Gradient, for_second: _Gradient) -> None:
@@ -166,5 +168,5 @@ def _empty_grad(operand: Tensor, diff: Tensor, shape: Sequence[int], **window: A
     return diff.new_empty(shape)
 
 
-_LOCAL = _define("local")
-_GROUP_LOCAL = _define("group_local")
+_LOCAL = _define("local", LOCAL_GRADIENTS)
+_GROUP_LOCAL = _define("group_local", GROUP_LOCAL_GRADIENTS)
