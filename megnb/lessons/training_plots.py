@@ -8,6 +8,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from megnb.lessons.pictures import mosaic
 from megnb.lessons.training import Curve, Digits
 from megnb.lessons.training_step import StepCost
 from megnb.plots.canvas import INK, MUTED, Plot, dress, label_rows, log_axis, number
@@ -103,8 +104,5 @@ def step_costs(costs: Sequence[StepCost]) -> Plot:
 
 
 def _mosaic(axes: Axes, tiles: np.ndarray, **colouring: Any) -> None:
-    """Draw rows, columns, height, width `tiles` with a blank pixel between them."""
-    rows, _, height, _ = tiles.shape
-    spaced = np.pad(tiles, [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=np.nan)
-    axes.imshow(spaced.swapaxes(1, 2).reshape(rows * (height + 1), -1)[:-1, :-1], **colouring)
+    axes.imshow(mosaic(tiles), **colouring)
     axes.set_axis_off()

@@ -115,6 +115,8 @@ def log_axis(axis: Axis, values: Iterable[float], label: str, unit: str = "") ->
         axis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=99))
     else:
         axis.set_major_locator(LogLocator(numticks=max(7, int(width))))
+    if name == "x" and decades > 1.4 * width:
+        axis.set_tick_params(labelsize=7.5)  # or 10,000 would touch 100,000
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: number(value) + unit))
     axis.set_label_text(label)

@@ -20,8 +20,8 @@ from megnb.plots.canvas import (
 )
 from megnb.plots.contenders import FLOOR, OURS, Field, Look, group, looks
 from megnb.records import TimingRecord
+from megnb.timing.roles import PEERS
 
-_PEERS = ("eager", "compiled")
 _HALVES = ("float16", "bfloat16")
 _VERDICTS = {
     "slower": Look("slower", ALARM, ">"),
@@ -41,7 +41,7 @@ class _Gain(NamedTuple):
 def speedups(records: Iterable[TimingRecord]) -> Plot:
     """A row for each operator: over the faster peer, or over the naive kernel if none ran."""
     field = Field(record for record in records if not record.is_sweep)
-    peers = [peer for peer in _PEERS if peer in field.looks]
+    peers = [peer for peer in PEERS if peer in field.looks]
     question = f"How much faster than {'PyTorch' if peers else 'the naive kernel'}?"
     if field.emulated:
         return notice(question, "Times on the CPU are emulated, so they give no speed-up.")
@@ -109,7 +109,7 @@ def _gains(field: Field, rivals: list[str]) -> Iterable[_Gain]:
     for race in group(field.timed, lambda r: (r.operator, r.workload, r.case, r.dtype)).values():
         best = min((r.cold_us for r in race if r.impl in rivals and r.cold_us), default=None)
         for record in race:
-            if best and record.cold_us and record.impl not in (*_PEERS, "naive"):
+            if best and record.cold_us and record.impl not in (*PEERS, "naive"):
                 limit = best / record.floor_us if record.floor_us else None
                 yield _Gain(record, best / record.cold_us, limit)
 

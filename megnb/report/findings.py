@@ -134,7 +134,7 @@ def _tally(found: Run | NotebookRun) -> str:
     statuses = _statuses(found)
     phrases = {
         "passed": count(statuses["passed"], "check"),
-        "timed": count(statuses["timed"], "timed result"),
+        "timed": count(statuses["timed"], "kernel timing"),
         "skipped": f"{statuses['skipped']:,} skipped",
     }
     return ", ".join(phrase for status, phrase in phrases.items() if statuses[status])

@@ -18,6 +18,8 @@ from megnb.report import results
 INDEX, SUMMARY, COMPARISON = "index.html", "summary.md", "compare.html"
 PLOTS = ("speedups", "roofline", "bandwidth", "errors")
 
+_FILLER = ("nvidia", "geforce", "emulation", "of")  # words that a folder's name does without
+
 
 def check(folder: Path, names: Sequence[str], sources: Iterable[Path]) -> None:
     """Refuse a folder that cannot be written, or in which a report would replace a user's file."""
@@ -64,9 +66,6 @@ def replacing(folder: Path) -> Iterator[Path]:
             for file in list(folder.iterdir()):
                 if file.name in stale:
                     file.unlink()
-
-
-_FILLER = ("nvidia", "geforce", "emulation", "of")
 
 
 def _files_for(names: Iterable[str]) -> set[str]:

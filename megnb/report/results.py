@@ -19,6 +19,9 @@ FILENAME = "results.json"
 FORMAT = "megnb-results"
 VERSION = 1
 
+_RUN_COLUMNS = ("time", "device", "commit")
+_SIGNIFICANT_DIGITS = 7  # a nanosecond in ten milliseconds
+
 PathLike = str | os.PathLike[str]
 
 
@@ -161,10 +164,6 @@ def load_results(*paths: PathLike | Iterable[PathLike]) -> "pd.DataFrame":
     fields = CheckRecord.__annotations__ | TimingRecord.__annotations__
     frame = pd.DataFrame(rows, columns=["run", *_RUN_COLUMNS, "notebook", "kind", *fields])
     return frame.assign(time=pd.to_datetime(frame["time"], utc=True))
-
-
-_RUN_COLUMNS = ("time", "device", "commit")
-_SIGNIFICANT_DIGITS = 7  # a nanosecond in ten milliseconds
 
 
 def _files_at(path: Path) -> list[Path]:

@@ -9,6 +9,7 @@ from tabulate import tabulate
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # An underscore within a word means nothing in Markdown, and operators' names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])")
+_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,6 @@ def markdown_text(text: str) -> str:
     """One line that Markdown shows as it stands."""
     line = " ".join(printable(text).split())
     return _MARKUP.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), line)
-
-
-_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 
 
 def count(number: int, noun: str) -> str:
