@@ -15,7 +15,7 @@ from megnb.timing import bulk
 # Versions of the inputs' values: for the check before timing, and for the one after.
 BEFORE, AFTER = 0, 1
 
-# Where its arrays lie moves a kernel by up to half a microsecond, which is a tenth of a short one.
+# Where its arrays lie changes a kernel's time by up to 0.5 µs, which is a tenth of a short one's.
 PLACEMENTS, SMALL_BYTES = 16, 4 * 2**20
 
 _INDEPENDENT = (Normal, Uniform, RandomBits)  # generators whose values can be rearranged
@@ -57,7 +57,7 @@ class Operands:
 
 
 def placements(call: Call, backend: Backend, seed: int) -> list[Operands]:
-    """The operands of a case: once or, if their place in memory shows in its time, many times."""
+    """One set of operands or, if their place in memory would show in the time, many."""
     is_small = backend.name == "cuda" and footprint(call) <= SMALL_BYTES
     return [Operands(call, backend, seed) for _ in range(PLACEMENTS if is_small else 1)]
 

@@ -50,12 +50,13 @@ class Trial:
         self._naive = next((functools.partial(x.function, algo=x.algo) for x in naive), None)
 
     def run(self, seconds: float, times: int | None) -> list[Outcome]:
-        self._check(BEFORE)
+        self._check(BEFORE, self._standing())
         self._sample(seconds, times)
-        self._check(AFTER)
+        # Check where sampling ended before moving, since new addresses would reset a cached answer.
         if self._operands is not self._placements[0]:
+            self._check(AFTER, self._movable())
             self._move_to(self._placements[0])
-            self._check(AFTER)
+        self._check(AFTER, self._standing())
         for outcome in self._outcomes:
             outcome.series.call = _unbound  # frees its arrays and its graph
         return self._outcomes
@@ -65,21 +66,22 @@ class Trial:
         standing = (outcome for outcome in self._outcomes if outcome.status == "timed")
         return sorted(standing, key=lambda outcome: not outcome.contender.trusted)
 
+    def _movable(self) -> list[Outcome]:
+        return [outcome for outcome in self._standing() if not outcome.contender.is_peer]
+
     def _move_to(self, operands: Operands) -> None:
         if operands is not self._operands:
             self._operands = operands
-            for outcome in self._outcomes:
-                if not outcome.contender.is_peer:
-                    outcome.series.call = outcome.contender.bind(operands)
+            for outcome in self._movable():
+                outcome.series.call = outcome.contender.bind(operands)
 
-    def _check(self, version: int) -> None:
-        with_peers = self._operands is self._placements[0]
-        if not (standing := [x for x in self._standing() if with_peers or not x.contender.is_peer]):
+    def _check(self, version: int, outcomes: Sequence[Outcome]) -> None:
+        if not outcomes:
             return
         fill = self._operands.filler(version)
         fill()
         oracle = Oracle(self._operands, self._naive)
-        for outcome in standing:
+        for outcome in outcomes:
             contender = outcome.contender
             with self._blaming(outcome, f"{STALE} " if version == AFTER else ""):
                 if version == BEFORE:
@@ -124,7 +126,7 @@ class Trial:
     def _sample(self, seconds: float, times: int | None) -> None:
         standing, versions = self._standing(), itertools.count(AFTER + 1)
         placements = itertools.cycle(self._placements)
-        for operands in self._placements[1:]:
+        for operands in self._placements:  # the first too, as a wrong contender may have spoilt it
             operands.filler(BEFORE)()
 
         def next_round() -> None:

@@ -5,6 +5,7 @@ import pytest
 import megnb
 from megnb.operators.call import Call
 from megnb.timing import contenders, operands
+from megnb.timing.contenders import Contender
 from megnb.timing.trial import Trial
 
 CASE = megnb.Case([(2, 5, 7, 3), None], {"vertical": True})
@@ -14,9 +15,13 @@ def address(array):
     return array.ctypes.data if hasattr(array, "ctypes") else array.data.ptr
 
 
-def outcome_of(impl, backend):
+def outcomes_of(field, backend):
     placements = [operands.Operands(Call(megnb.flip, CASE), backend, 0) for _ in range(3)]
-    (outcome,) = Trial(placements, contenders.given(impl)).run(seconds=1, times=5)
+    return Trial(placements, field).run(seconds=1, times=5)
+
+
+def outcome_of(impl, backend):
+    (outcome,) = outcomes_of(contenders.given(impl), backend)
     return outcome
 
 
@@ -58,3 +63,27 @@ def test_an_impl_that_remembers_only_its_last_call_gets_no_figure(backend):
 def test_only_small_cases_are_copied(backend, batch, copies):
     call = Call(megnb.flip, megnb.Case([(batch, 64, 64, 3), None]))
     assert len(operands.placements(call, backend, seed=0)) == copies
+
+
+def test_no_sample_runs_on_inputs_that_a_wrong_impl_has_spoilt(backend):
+    seen = []
+
+    def ours(src, *, vertical, out):
+        seen.append(bool(src.any()))
+        out[...] = src[:, ::-1]
+
+    def spoils(src, *, vertical, out):
+        src[...] = 0
+
+    field = [Contender("ours", ours, trusted=True), Contender("spoils", spoils)]
+    assert [x.status for x in outcomes_of(field, backend)] == ["timed", "wrong"]
+    assert all(seen)
+
+
+def test_an_impl_that_cannot_be_bound_is_a_row(backend):
+    def unreadable(src):
+        pass
+
+    unreadable.__signature__ = 1
+    field = [*contenders.own(megnb.flip), Contender("unreadable", unreadable)]
+    assert [x.status for x in outcomes_of(field, backend)] == ["timed", "timed", "failed"]
