@@ -230,10 +230,10 @@ class Checker(CaseSettings):
 
     def _unchecked(self, case: Case, suite: str, status: str, message: str) -> CheckRecord:
         try:
-            label = str(Call(self._op, case))
+            call = Call(self._op, case)
+            label, dtype = str(call), call.dtype.name
         except Exception:  # an invalid case has no name but its source
-            label = repr(case)
-        dtype = str(case.dtypes.get(0, "float32"))
+            label, dtype = repr(case), str(case.dtypes.get(0, "float32"))
         return replace(self._record(suite, label, dtype, status), message=message)
 
     @property

@@ -84,7 +84,7 @@ def compare(
         ):
             if (mean := abs(total) / done * epsilon.largest) > limit:
                 message = f"The {name} is {mean:.3g}, above MegDNN's limit of {limit:g}."
-                return Verdict(mean / limit, exact, expected.terms, message)
+                return Verdict(mean / limit if limit else math.inf, exact, expected.terms, message)
     return Verdict(worst, exact, expected.terms)
 
 

@@ -122,6 +122,14 @@ def test_epsilon_switches_to_megdnns_rule_with_limits_of_its_own():
         check.set_epsilon(1e-3).set_max_avg_biased_error(1e-4).exec(layouts)
 
 
+@pytest.mark.parametrize("setter", ["set_max_avg_error", "set_max_avg_biased_error"])
+def test_a_limit_of_zero_on_the_mean_fails_any_error(setter):
+    check = megnb.Checker(megnb.flip, lambda src: src + np.float32(1e-4))
+    (record,) = getattr(check, setter)(0).run([[IMAGE, None]])
+    assert (record.cause, record.error_ratio) == ("value", None)
+    assert "above MegDNN's limit of 0." in record.message
+
+
 def test_a_cases_epsilon_adds_megdnns_rule_to_the_operators_own():
     infinite = megnb.Case([np.full(IMAGE, np.inf, np.float32), None], epsilon=1e-3)
     assert megnb.Checker(megnb.flip, mirror).run([infinite]).failures[0].cause == "epsilon"
@@ -165,6 +173,14 @@ def test_a_dead_context_is_reported_once(monkeypatch):
     results = megnb.Checker(megnb.flip, calls.append, backend="cpu").run([[IMAGE, None]] * 4)
     assert [record.status for record in results] == ["failed"] + ["skipped"] * 3
     assert len(calls) == 1 and "killed the CUDA context" in results.records[0].message
+
+
+def test_a_skipped_case_is_listed_under_the_type_of_its_given_array():
+    def greedy(src):
+        raise MemoryError
+
+    (record,) = megnb.Checker(megnb.flip, greedy).run([[np.ones(IMAGE, np.float16), None]])
+    assert (record.status, record.dtype) == ("skipped", "float16")
 
 
 def test_a_run_that_checked_nothing_is_no_pass():
