@@ -1,15 +1,13 @@
-"""Hold a result to what is expected of it, a block at a time, in NumPy or CuPy."""
+"""Hold a result to what is expected of it, a block at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
-from megnb.backends.arrays import Array
 from megnb.operators.call import Call
 from megnb.operators.operator import rule_of
 from megnb.operators.rules import Block, Evaluation, Expected, blocks, roundoff, widen
@@ -40,36 +38,28 @@ class Verdict:
 
 
 def expect(
-    call: Call,
-    inputs: Sequence[Any],
-    evaluate: Callable[..., Any] | None = None,
-    xp: ModuleType = np,
+    call: Call, inputs: Sequence[Any], params: Mapping[str, Any] | None = None
 ) -> list[Expected]:
-    """What each output of `call` on `inputs` must be, by its operator's rule.
-
-    `evaluate` stands in for the reference. It takes `xp`'s arrays, also in float64.
-    """
+    """What each output must be, by the operator's rule. `params` replace the call's own."""
     dtypes = [spec.dtype for spec in call.outputs]
-    evaluation = Evaluation(evaluate or call.operator.reference, inputs, call.params, dtypes, xp)
+    evaluation = Evaluation(call.operator.reference, inputs, params or call.params, dtypes)
     with np.errstate(all="ignore"):
         return rule_of(call.operator).expect(evaluation)
 
 
-def compare(
-    actual: Array, expected: Expected, xp: ModuleType = np, epsilon: Epsilon | None = None
-) -> Verdict:
+def compare(actual: np.ndarray, expected: Expected, epsilon: Epsilon | None = None) -> Verdict:
     """Judge one output of the right shape: by MegDNN's rule if given `epsilon`."""
     inexact = is_inexact(actual.dtype)
     exact = not (inexact and (epsilon or expected.slack))
     worst, where, wrong, done, absolute, signed = 0.0, 0, 0, 0, 0.0, 0.0
-    for _, ratios in _ratios(actual, expected, xp, epsilon):
+    for _, ratios in _ratios(actual, expected, epsilon):
         if epsilon and inexact:
             signed += float(ratios.sum())
             ratios = abs(ratios)
             absolute += float(ratios.sum())
         if (largest := float(ratios.max())) > worst:
             worst, where = largest, done + int(ratios.argmax())
-        wrong += int(xp.count_nonzero(ratios > 1)) if largest > 1 else 0
+        wrong += int(np.count_nonzero(ratios > 1)) if largest > 1 else 0
         done += ratios.size
     if wrong:
         index = tuple(map(int, np.unravel_index(where, actual.shape)))
@@ -90,75 +80,77 @@ def compare(
 
 def wrong_elements(actual: np.ndarray, expected: Expected, epsilon: Epsilon | None) -> np.ndarray:
     mask = np.zeros(actual.shape, bool)
-    for block, ratios in _ratios(actual, expected, np, epsilon):
+    for block, ratios in _ratios(actual, expected, epsilon):
         mask[block] = abs(ratios) > 1
     return mask
 
 
-def tolerance(expected: Expected, block: Block, dtype: np.dtype) -> Array:
+def tolerance(expected: Expected, block: Block, dtype: np.dtype) -> np.ndarray:
     """The slack, and then one rounding to `dtype`."""
     slack = expected.slack(block) if expected.slack else 0.0
     half_subnormal = float(ml_dtypes.finfo(dtype).smallest_subnormal) / 2
     return slack + roundoff(dtype) * (abs(widen(expected.value[block])) + slack) + half_subnormal
 
 
-def bits_of(array: Array) -> Array:
+def bits_of(array: np.ndarray) -> np.ndarray:
     return array.view(f"u{array.dtype.itemsize}" if array.dtype.itemsize <= 8 else "u8, u8")
 
 
 def _ratios(
-    actual: Array, expected: Expected, xp: ModuleType, epsilon: Epsilon | None
-) -> Iterator[tuple[Block, Array]]:
+    actual: np.ndarray, expected: Expected, epsilon: Epsilon | None
+) -> Iterator[tuple[Block, np.ndarray]]:
     """Each element's error over its tolerance: infinite where no error is allowed, never NaN."""
     dtype = actual.dtype
-    for block in blocks(actual.shape, xp):
+    for block in blocks(actual.shape, np):
         with np.errstate(all="ignore"):
             got = actual[block]
             if is_inexact(dtype) and expected.slack and not epsilon:
-                ratios = _against_bound(got, expected, block, xp)
+                ratios = _against_bound(got, expected, block)
             else:
                 wanted = expected.value[block].astype(dtype, copy=False)
                 if is_inexact(dtype) and epsilon:
-                    ratios = _against_epsilon(widen(got), widen(wanted), epsilon, xp)
+                    ratios = _against_epsilon(widen(got), widen(wanted), epsilon)
                 else:
-                    ratios = _against_equal(got, wanted, expected.bits, xp)
+                    ratios = _against_equal(got, wanted, expected.bits)
         yield block, ratios
 
 
-def _against_equal(got: Array, wanted: Array, bits: bool, xp: ModuleType) -> Array:
+def _against_equal(got: np.ndarray, wanted: np.ndarray, bits: bool) -> np.ndarray:
     same = bits_of(got) == bits_of(wanted)
     if same.all():
         return ~same
     got, wanted = widen(got), widen(wanted)
     if not bits and is_inexact(got.dtype):
-        same = (got == wanted) | (xp.isnan(got) & xp.isnan(wanted))
-    return xp.where(same, 0.0, math.inf)
+        same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+    return np.where(same, 0.0, math.inf)
 
 
-def _against_bound(got: Array, expected: Expected, block: Block, xp: ModuleType) -> Array:
+def _against_bound(got: np.ndarray, expected: Expected, block: Block) -> np.ndarray:
     dtype, got, wanted = got.dtype, widen(got), widen(expected.value[block])
     allowed = tolerance(expected, block, dtype)
-    ratios = xp.where(got == wanted, 0.0, abs(got - wanted) / allowed)
-    finite = xp.isfinite(got)
-    if finite.all() and xp.isfinite(ratios).all():
+    ratios = np.where(got == wanted, 0.0, abs(got - wanted) / allowed)
+    finite = np.isfinite(got)
+    if finite.all() and np.isfinite(ratios).all():
         return ratios
     overflows = abs(wanted) + allowed > float(ml_dtypes.finfo(dtype).max)
     excused = overflows & ~finite & (got * wanted == math.inf)
     if expected.may_be_lost:  # in a sum, any non-finite value will do for another
-        excused |= ~finite & (expected.may_be_lost(block) | ~xp.isfinite(wanted))
-    excused |= xp.isnan(got) & xp.isnan(wanted)
-    return xp.where(excused, 0.0, xp.where(xp.isfinite(ratios), ratios, math.inf))
+        excused |= ~finite & (expected.may_be_lost(block) | ~np.isfinite(wanted))
+    excused |= np.isnan(got) & np.isnan(wanted)
+    return np.where(excused, 0.0, np.where(np.isfinite(ratios), ratios, math.inf))
 
 
-def _against_epsilon(got: Array, wanted: Array, epsilon: Epsilon, xp: ModuleType) -> Array:
-    errors = (got - wanted) / xp.maximum(xp.maximum(abs(got), abs(wanted)), 1)
+def _against_epsilon(got: np.ndarray, wanted: np.ndarray, epsilon: Epsilon) -> np.ndarray:
+    errors = (got - wanted) / np.maximum(np.maximum(abs(got), abs(wanted)), 1)
     errors = abs(errors) if errors.dtype.kind == "c" else errors
-    ratios = xp.where(errors == 0, 0.0, errors / epsilon.largest)
-    return xp.where(xp.isfinite(ratios), ratios, math.inf)
+    ratios = np.where(errors == 0, 0.0, errors / epsilon.largest)
+    return np.where(np.isfinite(ratios), ratios, math.inf)
 
 
-def _describe(actual: Array, expected: Expected, index: Shape, ratio: float, exact: bool) -> str:
-    cell = (*index, ...)
+def _describe(
+    actual: np.ndarray, expected: Expected, index: Shape, ratio: float, exact: bool
+) -> str:
+    cell: Block = (*index, ...)
     with np.errstate(all="ignore"):
         got, wanted = actual[cell], expected.value[cell].astype(actual.dtype)
     texts = [_text(x) for x in (got, wanted)]
@@ -169,6 +161,6 @@ def _describe(actual: Array, expected: Expected, index: Shape, ratio: float, exa
     return f"The {which} is at {list(index)}: got {texts[0]}, expected {texts[1]}{excess}"
 
 
-def _text(cell: Array) -> str:
+def _text(cell: np.ndarray) -> str:
     value = (cell.view(np.uint8) if cell.dtype == bool else widen(cell)).item()
     return f"{value:.9g}" if is_inexact(cell.dtype) and cell.dtype.itemsize < 8 else str(value)

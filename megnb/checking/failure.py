@@ -8,12 +8,14 @@ from megnb.checking.comparison import bits_of
 class Failure(Exception):
     """`cause` is one of the words in docs/checking.md. `wrong` marks the elements concerned."""
 
-    def __init__(self, cause: str, message: str, wrong: np.ndarray | None = None) -> None:
+    def __init__(
+        self, cause: str, message: str, wrong: np.ndarray | None = None, ratio: float | None = None
+    ) -> None:
         super().__init__(cause, message)
         self.cause = cause
         self.message = message
         self.wrong = wrong
-        self.ratio: float | None = None
+        self.ratio = ratio  # the worst error over its tolerance
 
 
 def first_index(mask: np.ndarray) -> tuple[int, ...]:

@@ -152,12 +152,11 @@ class Trial:
                     f"the reference gives the shape {truth.value.shape}, but the shape rule "
                     f"{result.shape}"
                 )
-            verdicts.append(verdict := compare(result, truth, np, epsilon))
+            verdicts.append(verdict := compare(result, truth, epsilon))
             if not verdict.passed:
                 wrong = wrong_elements(result, truth, epsilon)
-                failure = Failure("value", self._label(position) + verdict.message, wrong)
-                failure.ratio = verdict.ratio if np.isfinite(verdict.ratio) else None
-                raise failure
+                ratio = verdict.ratio if np.isfinite(verdict.ratio) else None
+                raise Failure("value", self._label(position) + verdict.message, wrong, ratio)
         return verdicts
 
     def _label(self, position: int) -> str:

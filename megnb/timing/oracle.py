@@ -12,9 +12,8 @@ import ml_dtypes
 import numpy as np
 
 from megnb.backends.arrays import Array
-from megnb.checking.comparison import compare
-from megnb.operators.operator import rule_of
-from megnb.operators.rules import Evaluation, Expected, roundoff, widen
+from megnb.checking.comparison import compare, expect
+from megnb.operators.rules import Expected, roundoff, widen
 from megnb.problems.base import FLOAT32, FLOATS, Cost
 from megnb.suites.slices import Part
 from megnb.timing import bulk
@@ -78,10 +77,7 @@ class Oracle:
             bulk.to_host(self._backend, x) if isinstance(x, self._backend.xp.ndarray) else x
             for x in map(arguments.pop, call.names)
         ]
-        dtypes = [spec.dtype for spec in call.outputs]
-        evaluation = Evaluation(call.operator.reference, inputs, arguments, dtypes)
-        with np.errstate(all="ignore"):
-            self._part, self._expected = part, rule_of(call.operator).expect(evaluation)
+        self._part, self._expected = part, expect(call, inputs, arguments)
 
     def _against_whole(self, number: int, result: Array, *, peer: bool = False) -> str:
         backend, expected = self._backend, self._expected[number]

@@ -28,7 +28,7 @@ def test_bits_tell_zeros_and_nans_apart_and_values_do_not():
 
 def test_large_integers_are_not_compared_as_floats():
     for epsilon in (None, Epsilon(1, 1, 1)):
-        assert not compare(np.int64([2**62]), Expected(np.int64([2**62 + 1])), np, epsilon).passed
+        assert not compare(np.int64([2**62]), Expected(np.int64([2**62 + 1])), epsilon).passed
 
 
 def test_the_bound_is_the_documented_one():

@@ -45,7 +45,7 @@ def _usual_verdicts(exhibit, impl):
     close = all(np.allclose(widen(a), widen(b), TOLERANCE, TOLERANCE, True) for a, b in pairs)
     megdnn = all(
         (a.shape, a.dtype) == (b.shape, b.dtype)
-        and compare(a, Expected(b), np, Epsilon(*[TOLERANCE] * 3)).passed
+        and compare(a, Expected(b), Epsilon(*[TOLERANCE] * 3)).passed
         for a, b in pairs
     )
     return ["**passes**" if passed else "fails" for passed in (close, megdnn)]
