@@ -15,7 +15,7 @@ from megnb.checking.failure import Failure
 from megnb.checking.progress import progress
 from megnb.checking.results import CheckError, CheckResults, explain
 from megnb.checking.settings import CaseSettings
-from megnb.checking.shrinking import shrink
+from megnb.checking.shrinking import is_worth_shrinking, shrink
 from megnb.checking.trial import Trial
 from megnb.operators import OPERATORS
 from megnb.operators.call import Call
@@ -25,7 +25,6 @@ from megnb.records import CheckRecord, journal
 from megnb.suites.case import Case, Entry
 
 MEGDNN_EPSILON = 1e-3
-_NOT_SHRUNK = (("error", ""), ("fault", "endless-loop"))  # one needs no case, and one takes long
 _SETTERS = {
     "largest": "set_epsilon",
     "mean": "set_max_avg_error",
@@ -184,8 +183,8 @@ class Checker(CaseSettings):
         if failure.wrong is not None:
             lines.append(draw(failure.wrong, self._op.axes))
         case = call.case
-        if shrunk and _kind(failure) not in _NOT_SHRUNK and self._is_alive():
-            case, smallest = self._shrink(case, failure)
+        if shrunk and is_worth_shrinking(failure) and self._is_alive():
+            case, smallest = shrink(call, failure, self._attempt)
             if smallest is not failure:
                 lines.append(f"It fails in the same way on {Call(self._op, case)}")
                 lines.append(f"  {smallest.message}")
@@ -193,28 +192,6 @@ class Checker(CaseSettings):
         record = self._record(suite, str(call), call.dtype.name, "failed")
         message = "\n".join(filter(None, lines))
         return replace(record, error_ratio=failure.ratio, cause=failure.cause, message=message)
-
-    def _shrink(self, case: Case, original: Failure) -> tuple[Case, Failure]:
-        latest = original
-
-        def is_valid(candidate: Case) -> bool:
-            try:
-                return bool(Call(self._op, candidate).outputs)
-            except Exception:  # a user's reference may refuse a shape in any way
-                return False
-
-        def fails_alike(candidate: Case) -> bool:
-            nonlocal latest
-            try:
-                outcome = self._attempt(Call(self._op, candidate))
-            except Exception:  # the reference or a generator may still refuse it
-                return False
-            if not isinstance(outcome, Failure) or _kind(outcome) != _kind(original):
-                return False
-            latest = outcome
-            return True
-
-        return shrink(case, is_valid, fails_alike), latest
 
     def _is_alive(self) -> bool:
         """After a fault on a GPU, every later call fails too."""
@@ -262,8 +239,3 @@ class Checker(CaseSettings):
             if name == "largest" or limit != self._limits["largest"]
         ]
         return f"megnb.Checker({', '.join(words)}){''.join(setters)}"
-
-
-def _kind(failure: Failure) -> tuple[str, str]:
-    """The cause and, for a fault, the cpu backend's name for it."""
-    return failure.cause, getattr(failure.__cause__, "cause", "")

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from megnb.checking.comparison import Verdict
+from megnb.checking.failure import Failure
+from megnb.operators.call import Call
 from megnb.problems.base import is_integer
 from megnb.suites.case import Case, Entry, Layout, shape_in
 
@@ -16,7 +19,43 @@ SECONDS = 5.0  # then the smallest case so far will do
 Change = Mapping[tuple[int, int], int]  # (position in the case, axis): the new size
 
 
+def is_worth_shrinking(failure: Failure) -> bool:
+    """An exception explains itself, and each try at an endless loop takes long."""
+    return _kind(failure) not in (("error", ""), ("fault", "endless-loop"))
+
+
 def shrink(
+    call: Call, original: Failure, attempt: Callable[[Call], Verdict | Failure]
+) -> tuple[Case, Failure]:
+    """The smallest case found that fails as `call` did, and its failure."""
+    latest = original
+
+    def is_valid(candidate: Case) -> bool:
+        try:
+            return bool(Call(call.operator, candidate).outputs)
+        except Exception:  # a user's reference may refuse a shape in any way
+            return False
+
+    def fails_alike(candidate: Case) -> bool:
+        nonlocal latest
+        try:
+            outcome = attempt(Call(call.operator, candidate))
+        except Exception:  # the reference or a generator may still refuse it
+            return False
+        if not isinstance(outcome, Failure) or _kind(outcome) != _kind(original):
+            return False
+        latest = outcome
+        return True
+
+    return _smallest(call.case, is_valid, fails_alike), latest
+
+
+def _kind(failure: Failure) -> tuple[str, str]:
+    """The cause and, for a fault, the cpu backend's name for it."""
+    return failure.cause, getattr(failure.__cause__, "cause", "")
+
+
+def _smallest(
     case: Case, is_valid: Callable[[Case], bool], fails_alike: Callable[[Case], bool]
 ) -> Case:
     deadline = time.monotonic() + SECONDS
