@@ -20,7 +20,6 @@ from megnb.checking.trial import Trial
 from megnb.operators import OPERATORS
 from megnb.operators.call import Call
 from megnb.operators.operator import Operator
-from megnb.problems.base import is_integer
 from megnb.records import CheckRecord, journal
 from megnb.suites.case import Case, Entry
 
@@ -52,19 +51,12 @@ class Checker(CaseSettings):
         backend: str | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__()
-        if not isinstance(op, Operator):
-            raise TypeError(
-                f"op must be an Operator such as megnb.flip, but got {op!r}; "
-                "megnb.Operator(name, reference) makes one"
-            )
+        super().__init__(op, seed)
         if impl is None and op.kernel is None:
             raise TypeError(f"{op.name} has no kernel to check: pass impl=, or give it kernel=")
         if impl is not None and not callable(impl):
             raise TypeError(f"impl must be a function, but got {type(impl).__name__}")
-        if not is_integer(seed) or seed < 0:
-            raise ValueError(f"seed must be a non-negative integer, but got {seed!r}")
-        self._op, self._impl, self._seed = op, op if impl is None else impl, seed
+        self._impl = op if impl is None else impl
         self._backend = backends.get(backend)
         self._limits: dict[str, float] = {}
         self._passes = 0

@@ -53,8 +53,7 @@ class Guarded:
 
     def load(self, values: np.ndarray) -> np.ndarray:
         """Store `values` amid NaN, and return the buffer's image."""
-        image = np.full(self._size, NAN_BYTE, np.uint8)
-        self.view(image)[...] = values
+        image = self._image_of(values)
         image.flags.writeable = False
         if self._backend.xp is np:
             self._bytes[:] = image
@@ -87,6 +86,11 @@ class Guarded:
             if (between := np.flatnonzero(touched)).size:
                 return _count(between, size, "in the stride gaps", between[0] - self._start - size)
         return ""
+
+    def _image_of(self, values: np.ndarray) -> np.ndarray:
+        image = np.full(self._size, NAN_BYTE, np.uint8)
+        self.view(image)[...] = values
+        return image
 
     def _device_view(self) -> Array:
         shape, dtype = self.operand.spec

@@ -5,13 +5,23 @@ from dataclasses import replace
 from typing import Any, Self
 
 from megnb.operators.call import in_types
+from megnb.operators.operator import Operator
+from megnb.problems.base import is_integer
 from megnb.suites.case import Case, Entry, Generator, case_of, dtype_of
 
 
 class CaseSettings:
-    """Settings that fill in whatever a case leaves open."""
+    """An operator, a seed, and settings that fill in whatever a case leaves open."""
 
-    def __init__(self) -> None:
+    def __init__(self, op: Operator, seed: int) -> None:
+        if not isinstance(op, Operator):
+            raise TypeError(
+                f"op must be an Operator such as megnb.flip, but got {op!r}; "
+                "megnb.Operator(name, reference) makes one"
+            )
+        if not is_integer(seed) or seed < 0:
+            raise ValueError(f"seed must be a non-negative integer, but got {seed!r}")
+        self._op, self._seed = op, seed
         self._params: dict[str, Any] = {}
         self._dtypes: dict[int, Any] = {}
         self._rngs: dict[int, Generator] = {}

@@ -47,18 +47,13 @@ class Benchmarker(CaseSettings):
         peers: str | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__()
-        if not isinstance(op, Operator):
-            raise TypeError(f"op must be an operator such as megnb.flip, but got {op!r}")
+        super().__init__(op, seed)
         if peers and peers not in PEER_CHOICES:
             raise ValueError(f"peers is {peers!r}, but must be one of {', '.join(PEER_CHOICES)}")
-        if not is_integer(seed) or seed < 0:
-            raise ValueError(f"seed must be a non-negative integer, but got {seed!r}")
         self._contenders = contenders.own(op) + contenders.given(impl)
         if not self._contenders:
             raise ValueError(f"{op.name} has no kernel: give it one, or pass impl=")
-        self._operator, self._backend = op, backends.get(backend)
-        self._peers, self._seed = peers, seed
+        self._backend, self._peers = backends.get(backend), peers
         self._times: int | None = None
 
     def set_times(self, times: int | None) -> Self:
@@ -97,20 +92,20 @@ class Benchmarker(CaseSettings):
         return timings
 
     def _named(self, name: str | os.PathLike[str] | None, dtypes: Any) -> list[Case]:
-        named = selection.named_cases(self._operator, name, self._backend.name)
+        named = selection.named_cases(self._op, name, self._backend.name)
         cases = self._select(named, dtypes, params=False)
         if not dtypes:
             return cases
         listed = {case.dtypes.get(0) for case in cases}
         retyped = self._select(selection.untyped(named), dtypes, params=False)
         missing = (case for case in retyped if case.dtypes.get(0) not in listed)
-        return cases + [case for case in missing if selection.takes_types(self._operator, case)]
+        return cases + [case for case in missing if selection.takes_types(self._op, case)]
 
     def _time(self, cases: Sequence[Case], peers: str) -> Timings:
         if not cases:
             return Timings([], None)
-        backend, calls = self._backend, [Call(self._operator, case) for case in cases]
-        rivals = contenders.peers(self._operator, peers if backend.name == "cuda" else "none")
+        backend, calls = self._backend, [Call(self._op, case) for case in cases]
+        rivals = contenders.peers(self._op, peers if backend.name == "cuda" else "none")
         rivals_run = any(not rival.absent for rival in rivals)
         if rivals_run and peers == roles.COMPILED:
             warm.warm(calls, backend)
@@ -118,7 +113,7 @@ class Benchmarker(CaseSettings):
         rows = []
         with _session(backend, with_torch=rivals_run):
             limits = ceilings.measure(backend) if backend.name == "cuda" else None
-            for call in progress(calls, f"timing {self._operator.name}"):
+            for call in progress(calls, f"Timing {self._op.name}"):
                 outcomes = self._outcomes(call, self._contenders + rivals, seconds)
                 rows += rows_of(call, backend.name, limits, outcomes)
                 if rivals_run:

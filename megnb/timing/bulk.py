@@ -33,9 +33,7 @@ class Storage(Guarded):
 
     def writer(self, values: np.ndarray) -> Callable[[], None]:
         """Return a call that queues a fill with `values`."""
-        image = np.full(self._size, NAN_BYTE, np.uint8)
-        self.view(image)[...] = values
-        return self._filler(self._backend.xp.asarray(image), 0)
+        return self._filler(self._backend.xp.asarray(self._image_of(values)), 0)
 
     def _filler(self, pool: Array, seed: int) -> Callable[[], None]:
         count, pieces = self._size // VECTOR_BYTES, pool.size // VECTOR_BYTES

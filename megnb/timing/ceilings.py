@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from megnb.backends.base import Backend
+from megnb.kernels.source import c_type
 from megnb.problems.base import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, Cost, Spec
 from megnb.records import CeilingRecord
 from megnb.timing import bulk, launch, sampling
@@ -58,12 +59,12 @@ def matrix_rate(backend: Backend, dtype: np.dtype) -> float:
 def instruction_rate(backend: Backend, dtype: np.dtype) -> float:
     """Operations a second of multiply-adds on registers: on tensor cores for the half types."""
     if dtype in (FLOAT16, BFLOAT16):
-        kernel, operations = launch.variant("probes.cu", "tensor_multiply_add"), 128
+        kernel = launch.variant("probes.cu", "tensor_multiply_add")
+        operations, steps = 128, _STEPS
     else:
-        c_type = "double" if dtype == FLOAT64 else "float"
-        kernel, operations = launch.variant("probes.cu", "multiply_add", c_type), 2
+        kernel = launch.variant("probes.cu", "multiply_add", c_type(dtype))
+        operations, steps = 2, 16 * _STEPS
     threads = launch.resident_threads(backend)
-    steps = 16 * _STEPS if operations == 2 else _STEPS
     sums = backend.xp.empty(threads, FLOAT64)
     call = launch.prepare(backend, kernel, threads, sums, np.int32(steps))
     return 1e6 * operations * _CHAINS * steps * threads / _time_us(backend, call)
