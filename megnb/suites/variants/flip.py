@@ -3,19 +3,19 @@
 from itertools import product
 
 from megnb.suites.case import Case, Layout
+from megnb.suites.flip import BOTH
 
 _BY_SIZE = {1: "uint8", 2: "float16", 4: "float32", 8: "int64"}
-_BOTH = {"vertical": True, "horizontal": True}
 
 
-def cases(operator_name: str) -> list[Case]:
+def cases(operator: str) -> list[Case]:
     return [case for index in (32, 64) for case in (*_flips(index), *_copies(index))]
 
 
 def _flips(index: int) -> list[Case]:
     def case(size: int, channels: int, method: str) -> Case:
         layouts = ((3, 9, 37, channels), None)
-        return Case(layouts, _BOTH, {0: _BY_SIZE[size]}, algo=f"{method}:index={index}")
+        return Case(layouts, BOTH, {0: _BY_SIZE[size]}, algo=f"{method}:index={index}")
 
     units = [*product(_BY_SIZE, [3]), (4, 4)]
     return [
@@ -31,7 +31,7 @@ def _copies(index: int) -> list[Case]:
     return [
         Case(
             (Layout((2, 3, 5, channels), (31 * channels, 10 * channels, channels, 1)), None),
-            _BOTH,
+            BOTH,
             {0: _BY_SIZE[size]},
             algo=f"naive:index={index}",
         )

@@ -3,14 +3,15 @@
 from itertools import product
 
 from megnb.problems.images2neibs import SUMMABLE
-from megnb.problems.window import window_of
+from megnb.suites import images2neibs
 from megnb.suites.case import Case
+from megnb.suites.windows import Sliding
 
 _SRC = (3, 3, 17, 20)
 
 
-def cases(operator_name: str) -> list[Case]:
-    build = _backward if operator_name.endswith("backward") else _forward
+def cases(operator: str) -> list[Case]:
+    build = _backward if operator.endswith("backward") else _forward
     return [case for index in (32, 64) for case in build(index)]
 
 
@@ -30,9 +31,8 @@ def _forward(index: int) -> list[Case]:
 
 def _backward(index: int) -> list[Case]:
     def case(dtype: str, taps: tuple[int, int], stride: tuple[int, int], algo: str) -> Case:
-        positions = window_of(_SRC[2:], taps, 1, stride, 1).positions
-        layouts = ((*_SRC[:2], *positions, *taps), _SRC)
-        return Case(layouts, {"pad": 1, "stride": stride}, {0: dtype}, algo=algo)
+        sliding = Sliding(_SRC[2:], taps, pad=1, stride=stride)
+        return images2neibs.case("backward", _SRC[:2], sliding, dtypes={0: dtype}, algo=algo)
 
     # As many taps lie on a column as the window is wide. Sixteen rows make it a swizzled one.
     windows = [((rows, cols), (rows - 1, 1)) for rows, cols in product((3, 16), range(1, 6))]

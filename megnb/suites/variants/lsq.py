@@ -16,8 +16,8 @@ _KERNELS: list[tuple[str, Layout, Shape]] = [
 ]
 
 
-def cases(operator_name: str) -> list[Case]:
-    backward = operator_name.endswith("backward")
+def cases(operator: str) -> list[Case]:
+    backward = operator.endswith("backward")
     passes = [{"reduce": False}, {"reduce": True}] if backward else [{}]
     inputs = 2 if backward else 1
     return [

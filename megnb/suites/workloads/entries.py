@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from megnb.problems import flip, images2neibs, local, lsq
 from megnb.problems.base import COPYABLE, FLOAT32, FLOATS, Shape, Spec, shape_of
 from megnb.problems.window import window_of
 from megnb.suites.case import Case, Layout
+from megnb.suites.layouts import dense_strides
 
 REQUIRED = None  # in place of a setting's default
 
@@ -97,12 +97,9 @@ def _lsq(
     **limits: int,
 ) -> dict[str, Case]:
     lsq.describe_forward(src, 1.0, 0.0, 1.0, **limits)
-    rank = len(src.shape)
-    strides = [math.prod(src.shape[axis + 1 :]) for axis in range(rank)]
-    data = (
-        Layout(src.shape, (batch_step * strides[0], *strides[1:])) if batch_step > 1 else src.shape
-    )
-    scale = (src.shape[0], *[1] * (rank - 1)) if per_channel else (1,)
+    first, *others = dense_strides(src.shape)
+    data = Layout(src.shape, (batch_step * first, *others)) if batch_step > 1 else src.shape
+    scale = (src.shape[0], *[1] * len(others)) if per_channel else (1,)
     steps = functools.partial(_step_sizes, max(1, *map(abs, limits.values())))
 
     def case(count: int, params: Mapping[str, Any]) -> Case:
