@@ -1,24 +1,31 @@
 """Compile the PyTorch peers of every operator at once, ahead of `megnb report --peers compiled`.
 
-python benchmarks/warm_compiled.py models odd-layers
+WORKLOADS are sets, such as odd-layers, or files. The default is models.
 """
 
-import sys
 import time
+
+import click
 
 from megnb import backends
 from megnb.operators import OPERATORS
 from megnb.operators.call import Call
-from megnb.suites import workloads
 from megnb.timing.warm import warm
 
-if __name__ == "__main__":
+
+@click.command(help=__doc__)
+@click.argument("workloads", nargs=-1)
+def main(workloads: tuple[str, ...]) -> None:
     start = time.perf_counter()
     calls = [
         Call(operator, case)
-        for name in sys.argv[1:] or ["models"]
+        for name in workloads or ["models"]
         for operator in OPERATORS.values()
-        for case in workloads.cases(operator.name, operator.family, name)
+        for case in operator.workloads(name)
     ]
     warm(calls, backends.get("cuda"))
     print(f"{len(calls)} cases in {time.perf_counter() - start:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
