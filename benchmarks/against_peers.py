@@ -11,21 +11,21 @@ from statistics import geometric_mean
 
 import click
 import pandas as pd
-from goals import Goal, finish
+from goals import SMALLEST_FLOOR_US, Goal, finish
 
 import megnb
+from megnb.records import SWEEP_PREFIX
 from megnb.suites import workloads
 
 ROW = ["workload", "operator", "dtype"]
 MEGDNN = Path(__file__).with_name("megdnn_h100.csv")
-SMALLEST_FLOOR_US = 20  # below this a launch weighs more than the bytes
 
 
 def rows_of(reports: tuple[str, ...]) -> pd.DataFrame:
     timings = megnb.load_results(*reports).query("kind == 'timing'")
     rows = timings.pivot_table("cold_us", ROW, "impl", dropna=False)
     rows = timings.groupby(ROW)[["floor_us"]].first().join(rows)
-    rows = rows[~rows.index.get_level_values("workload").str.startswith("sweep:")]
+    rows = rows[~rows.index.get_level_values("workload").str.startswith(SWEEP_PREFIX)]
     if "compiled" not in rows or rows["megnb"].isna().any():
         raise click.UsageError("the reports must time megnb on every row, with --peers compiled")
     rows = rows.join(pd.read_csv(MEGDNN, comment="#", index_col=ROW))

@@ -22,7 +22,7 @@ class Times(NamedTuple):
 
 
 def checked_time(call: Call, tolerances: Sequence[bulk.Tolerance]) -> Times:
-    """Each output must match the naive kernel's within its tolerance, or else the last one."""
+    """Each output must match the naive kernel's within its own tolerance."""
     backend = backends.get("cuda")
     inputs = [
         bulk.random(backend, x, seed) if isinstance(x, Spec) else x
@@ -36,9 +36,7 @@ def checked_time(call: Call, tolerances: Sequence[bulk.Tolerance]) -> Times:
     start = time.perf_counter()
     run()
     first_call_seconds = time.perf_counter() - start
-    for got, wanted, tolerance in itertools.zip_longest(
-        outs, expected, tolerances, fillvalue=tolerances[-1]
-    ):
+    for got, wanted, tolerance in zip(outs, expected, tolerances, strict=True):
         if bulk.differences(backend, got, wanted, tolerance)[0]:
             raise click.ClickException(f"{call.operator.name} is wrong for {call}")
     clock = clocks.clock_of(backend)

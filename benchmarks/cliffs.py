@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import click
 from checked_time import checked_time
-from goals import Goal, finish
+from goals import SMALLEST_FLOOR_US, Goal, finish
 
 import megnb
 from megnb import backends
@@ -22,7 +22,6 @@ from megnb.suites import workloads
 from megnb.suites.case import Case
 from megnb.timing import bulk, ceilings
 
-SMALLEST_FLOOR_US = 20  # below this a launch weighs more than the bytes
 FLIP_BYTES = 2**28
 LSQ_SHAPES = [(64, 256, 56, 56), (63, 255, 55, 55), (512, 2048, 7, 7), (11008, 4096)]
 SUM_TOLERANCE = bulk.Tolerance(absolute=1.0, relative=1e-4)  # sums run to about 1e5
@@ -78,8 +77,10 @@ GROUPS: dict[str, Callable[[], Iterator[Target]]] = {
 
 
 def time_us(call: Call) -> float:
-    sums = [SUM_TOLERANCE] if call.params.get("reduce") else []
-    return checked_time(call, [bulk.Tolerance(), *sums]).device_us
+    tolerances = [bulk.Tolerance()] * len(call.outputs)
+    if call.params.get("reduce"):
+        tolerances[-1] = SUM_TOLERANCE
+    return checked_time(call, tolerances).device_us
 
 
 @click.command(help=__doc__)

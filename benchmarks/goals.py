@@ -7,6 +7,8 @@ from typing import NamedTuple, NoReturn, Self
 
 from tabulate import tabulate
 
+SMALLEST_FLOOR_US = 20  # below this a launch weighs more than the bytes
+
 
 class Goal(NamedTuple):
     label: str
