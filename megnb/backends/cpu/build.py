@@ -58,8 +58,9 @@ def _build_runtime() -> bytes:
 
 
 def _translation_unit(program: Program) -> str:
+    defines = "".join(f"#define {name} {value}\n" for name, value in program.defines)
     return (
-        "#include <cuda_runtime.h>\n"
+        f"#include <cuda_runtime.h>\n{defines}"
         f'#line 1 "{program.filename}"\n{rewrite.for_host(program.source)}'
         f'{signature.probe(program.entry)}extern "C" {{ MEGNB_ENTRY({program.entry}) }}\n'
     )

@@ -52,6 +52,16 @@ def test_python_threads_may_share_a_launcher():
             np.testing.assert_array_equal(data, np.arange(32)[::-1] + 101 * add)
 
 
+def test_a_programs_defines_reach_its_source_and_headers():
+    source = '#include "value.cuh"\n__global__ void k(int* x) { *x = kValue + EXTRA; }'
+    headers, x = (("value.cuh", "constexpr int kValue = 10 * EXTRA;"),), np.zeros(1, np.int32)
+    for extra in (1, 2):
+        program = Program(source, "k", headers=headers, defines=(("EXTRA", str(extra)),))
+        launch = backends.get("cpu").bind(program, ONE, ONE, 0, [Pointer(0, "x", 0, 4, True)])
+        launch([x.ctypes.data], 0)
+        assert x == 11 * extra
+
+
 def test_static_and_dynamic_shared_memory_together_are_held_to_the_cards_limit():
     bind(shared_bytes=60 * 1024, card="cpu:t4")
     with pytest.raises(LaunchError, match="needs 65537 bytes"):
