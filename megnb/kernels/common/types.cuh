@@ -70,10 +70,6 @@ __device__ __forceinline__ void store_vector(Vector<T, Count>* to, Vector<T, Cou
   __stwb(reinterpret_cast<decltype(bits)*>(to), bits);
 }
 
-__device__ __forceinline__ int round_up(int n, int multiple) {
-  return (n + multiple - 1) / multiple * multiple;
-}
-
 // The type that arithmetic on T is done in.
 template <class T>
 using Wide = Choose<kSame<T, float16> || kSame<T, bfloat16>, float, T>;

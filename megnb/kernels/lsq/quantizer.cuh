@@ -112,7 +112,7 @@ struct Quantizer {
   template <Pass P>
   __device__ __forceinline__ Result<Real> apply(Real ratio, Real diff) const {
     const Real q = ratio + zero_point;
-    const bool below = q<qmin, above = q> qmax, outside = below || above;
+    const bool below = (q < qmin), above = (q > qmax), outside = below || above;
     const Real clamped = below ? qmin : above ? qmax : q;
     if constexpr (P == kForward) {
       return {multiply(round_away(clamped) - zero_point, scale), 0};

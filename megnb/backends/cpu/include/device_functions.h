@@ -3,7 +3,7 @@
 
 __forceinline__ void __syncthreads(MEGNB_HERE) { megnb_host::sync_block(false, place); }
 __forceinline__ int __syncthreads_count(int vote, MEGNB_HERE) {
-  return megnb_host::sync_block(vote, place).yes;
+  return megnb_host::sync_block(vote, place);
 }
 __forceinline__ int __syncthreads_or(int vote, MEGNB_HERE) {
   return __syncthreads_count(vote, place) != 0;

@@ -35,30 +35,31 @@ MEGNB_LIBM_1(floor) MEGNB_LIBM_1(ceil) MEGNB_LIBM_1(trunc) MEGNB_LIBM_1(round)
 MEGNB_LIBM_1(rint) MEGNB_LIBM_1(nearbyint)
 MEGNB_LIBM_1(lrint) MEGNB_LIBM_1(llrint) MEGNB_LIBM_1(lround) MEGNB_LIBM_1(llround)
 MEGNB_LIBM_2(pow) MEGNB_LIBM_2(atan2) MEGNB_LIBM_2(hypot) MEGNB_LIBM_2(fmod)
-MEGNB_LIBM_2(remainder) MEGNB_LIBM_2(copysign) MEGNB_LIBM_2(fdim) MEGNB_LIBM_2(nextafter)
-    // clang-format on
+MEGNB_LIBM_2(remainder) MEGNB_LIBM_2(copysign) MEGNB_LIBM_2(fdim) MEGNB_LIBM_2(nextafter);
+// clang-format on
 
-    namespace megnb_host {
-  constexpr double kPi = 3.14159265358979323846;
+namespace megnb_host {
 
-  // A NaN loses to a number, and -0 is less than 0.
-  template <class T>
-  __forceinline__ T least(T x, T y) {
-    return x < y || y != y || (x == y && __builtin_signbit(x)) ? x : y;
-  }
-  template <class T>
-  __forceinline__ T greatest(T x, T y) {
-    return x > y || y != y || (x == y && __builtin_signbit(y)) ? x : y;
-  }
+constexpr double kPi = 3.14159265358979323846;
 
-  // Converts a whole number as the GPU does: limits saturate, and NaN gives 0 in 32 bits.
-  template <class Integer, class Real>
-  __forceinline__ Integer saturate(Real x) {
-    constexpr Integer top_bit = Integer(1) << (8 * sizeof(Integer) - 1);
-    constexpr Integer lowest = top_bit < 0 ? top_bit : 0, highest = ~lowest;
-    if (x != x) return sizeof(Integer) == 8 || sizeof(Real) == 8 ? top_bit : 0;
-    return x <= Real(lowest) ? lowest : x >= Real(highest) ? highest : Integer(x);
-  }
+// A NaN loses to a number, and -0 is less than 0.
+template <class T>
+__forceinline__ T least(T x, T y) {
+  return x < y || y != y || (x == y && __builtin_signbit(x)) ? x : y;
+}
+template <class T>
+__forceinline__ T greatest(T x, T y) {
+  return x > y || y != y || (x == y && __builtin_signbit(y)) ? x : y;
+}
+
+// Converts a whole number as the GPU does: limits saturate, and NaN gives 0 in 32 bits.
+template <class Integer, class Real>
+__forceinline__ Integer saturate(Real x) {
+  constexpr Integer top_bit = Integer(1) << (8 * sizeof(Integer) - 1);
+  constexpr Integer lowest = top_bit < 0 ? top_bit : 0, highest = ~lowest;
+  if (x != x) return sizeof(Integer) == 8 || sizeof(Real) == 8 ? top_bit : 0;
+  return x <= Real(lowest) ? lowest : x >= Real(highest) ? highest : Integer(x);
+}
 
 }  // namespace megnb_host
 

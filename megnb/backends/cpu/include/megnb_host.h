@@ -20,10 +20,7 @@ struct Place {
   }
 };
 
-struct Tally {
-  int yes, voters;
-};
-Tally sync_block(bool vote, Place place);
+int sync_block(bool vote, Place place);  // returns the number of true votes
 void sync_warp(unsigned mask, Place place);
 unsigned long long shuffle(unsigned mask, unsigned long long value, int from_lane, Place place);
 unsigned ballot(unsigned mask, bool vote, Place place);

@@ -86,6 +86,6 @@ unsigned __match_all_sync(unsigned mask, T value, int* all_same, MEGNB_HERE) {
 MEGNB_REDUCE(__reduce_add_sync, 0, a + b)
 MEGNB_REDUCE(__reduce_min_sync, value, min(a, b))
 MEGNB_REDUCE(__reduce_max_sync, value, max(a, b))
-MEGNB_REDUCE(__reduce_and_sync, value, a& b)
+MEGNB_REDUCE(__reduce_and_sync, value, (a & b))
 MEGNB_REDUCE(__reduce_or_sync, value, a | b)
 MEGNB_REDUCE(__reduce_xor_sync, 0, a ^ b)

@@ -32,7 +32,7 @@ struct Warp {
 static Thread threads[kMaxThreads];
 static Warp warps[kMaxThreads / kWarpSize];
 static int warp_count;
-static megnb_host::Tally votes, tally;  // of the barrier that is filling, and of the last one
+static int votes, tally;  // of the barrier that is filling, and of the last one
 
 static void settle_warp(Warp& warp);
 static void abandon_copies();
@@ -111,7 +111,7 @@ static void release_block() {
     warp->ready = warp->live;
   }
   tally = votes;
-  votes = {};
+  votes = 0;
   shared_memory.pass_barrier();
 }
 
@@ -197,15 +197,14 @@ static void arrange_threads() {
   for (warp_count = 0; count > 0; count -= kWarpSize) {
     warps[warp_count++].present = count < kWarpSize ? (1u << count) - 1 : kAllLanes;
   }
-  votes = {};
+  votes = 0;
   begin_block();
   become(0);
 }
 
-megnb_host::Tally megnb_host::sync_block(bool vote, Place place) {
+int megnb_host::sync_block(bool vote, Place place) {
   begin_wait(kBarrier, place);
-  votes.yes += vote;
-  ++votes.voters;
+  votes += vote;
   suspend();
   return tally;
 }
