@@ -24,7 +24,7 @@ def register(shell: Any) -> None:
         options = [option for word in words if (option := _OPTION.fullmatch(word))]
         if not parts or len(options) < len(words):
             raise UsageError(f"write %%cuda NAME [-DMACRO=VALUE ...] [--strided], not {line!r}")
-        defines = {option[1]: option[2] or 1 for option in options if option[1]}
+        defines = {x[1]: "1" if x[2] is None else x[2] for x in options if x[1]}
         # The empty line stands for the magic's own, so that errors count lines as the editor does.
         kernel = Kernel("\n" + cell, parts["name"], defines, strided="--strided" in words)
         shell.user_ns[parts["variable"]] = kernel

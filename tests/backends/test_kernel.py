@@ -152,6 +152,14 @@ def test_the_cell_magic_assigns_the_kernel(shell):
     assert x == 3
 
 
+def test_the_cell_magic_reads_macros_as_a_compiler_does(shell):
+    source = "__global__ void fill(int* QUALIFIER x) { *x = ON; }"
+    shell.run_cell_magic("cuda", "fill -DON -DQUALIFIER=", source)
+    x = np.zeros(1, np.int32)
+    shell.user_ns["fill"](1, 1, (x,))
+    assert x == 1
+
+
 def test_the_cell_magic_counts_lines_as_the_editor_does(shell):
     with pytest.raises(CompileError, match=r"k\.cu[:(]3\b"):
         shell.run_cell_magic("cuda", "k", "__global__ void k() {\n  oops;\n}")
