@@ -92,18 +92,18 @@ class Sums(Rule):
     """For results that are sums of inputs, or of products of inputs."""
 
     def expect(self, evaluation: Evaluation) -> list[Expected]:
-        if not any(map(is_inexact, evaluation.dtypes)):
+        xp, dtypes = evaluation.xp, evaluation.dtypes
+        if not any(map(is_inexact, dtypes)):
             return Equal(bits=True).expect(evaluation)
-        xp = evaluation.xp
         values = evaluation.on(evaluation.widened())
         sizes = evaluation.on([widen(abs(x)) for x in evaluation.inputs])
-        if any((size < 0).any() for size in sizes):  # a negative bound would pass anything
-            raise ValueError('compare="sums" is for references that only add and multiply')
         counts = evaluation.on([_presence(x, xp) for x in evaluation.inputs])
         unspecified = self.unspecified(evaluation)
         return [
-            _sum_of(*output, unspecified)
-            for output in zip(values, sizes, counts, evaluation.dtypes, strict=True)
+            _sum_of(value, size, count, dtype, unspecified)
+            if is_inexact(dtype)
+            else Expected(value)
+            for value, size, count, dtype in zip(values, sizes, counts, dtypes, strict=True)
         ]
 
     def unspecified(self, evaluation: Evaluation) -> Array | None:
@@ -209,6 +209,8 @@ def _sum_of(
     value: Array, size: Array, count: Array, dtype: np.dtype, unspecified: Array | None
 ) -> Expected:
     """`size` is the sum of the terms' absolute values, and `count` their number."""
+    if (size < 0).any():  # a negative bound would pass anything
+        raise ValueError('compare="sums" is for references that only add and multiply')
     accumulator = _accumulator(dtype)
     limits = np.finfo(accumulator)
     # Tensor cores truncate the sums of half types, and a float64 reference errs as a kernel does.

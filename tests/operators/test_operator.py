@@ -67,6 +67,17 @@ def test_the_rule_for_sums_refuses_a_reference_that_subtracts():
         )
 
 
+def test_the_rule_for_sums_takes_an_integer_output_beside_a_float_one():
+    def totals(x, counts):
+        return x.sum(0), counts.sum(0)
+
+    operator = megnb.Operator("totals", totals, compare="sums")
+    case = megnb.Case([(40, 5), (40, 5), None, None], dtypes={1: "int64"})
+    check(operator, totals).exec(case)
+    (record,) = check(operator, lambda x, counts: (x.sum(0), counts.sum(0) + 1)).run([case])
+    assert record.message.startswith("In output 1")
+
+
 def test_several_outputs_of_different_types_are_each_checked():
     def top(x):
         return x.max(-1), x.argmax(-1)
