@@ -68,19 +68,19 @@ class Algo:
                 f"algo must be like 'auto', 'naive' or 'auto:index=64', but got {text!r}"
             ) from None
 
-    def require(self, methods: Iterable[str], settings: Iterable[str] = ()) -> None:
-        """Refuse a method or a setting that the planner does not know."""
-        methods, settings = ["auto", *methods], ["index", *settings]
+    def require(self, methods: Iterable[str], **settings: Sequence[int]) -> None:
+        """Refuse a method, a setting or a setting's value that the planner does not know."""
+        methods, settings = ["auto", *methods], {"index": (32, 64), **settings}
         if self.method not in methods:
             raise ValueError(f"algo is {self.method!r}, but must be one of {', '.join(methods)}")
-        if unknown := sorted(set(self.settings) - set(settings)):
-            raise ValueError(f"algo sets {unknown[0]!r}, but may set {', '.join(settings)}")
-        self.require_values({"index": (32, 64)})
-
-    def require_values(self, allowed: Mapping[str, Sequence[int]]) -> None:
         for name, value in self.settings.items():
-            if name in allowed and value not in allowed[name]:
-                options = ", ".join(map(str, allowed[name]))
+            if name not in settings:
+                raise ValueError(f"algo sets {name!r}, but may set {', '.join(settings)}")
+            if value not in (allowed := settings[name]):
+                if isinstance(allowed, range):
+                    options = f"from {allowed[0]} to {allowed[-1]}"
+                else:
+                    options = ", ".join(map(str, allowed))
                 raise ValueError(f"algo sets {name}={value}, but it may be {options}")
 
 

@@ -11,6 +11,7 @@ from megnb.problems.base import Shape
 
 THREADS = 256
 MAX_BLOCKS = 2**20  # a grid-stride loop does the rest
+ITEMS = range(1, 1025)  # for each thread, that `algo` may force
 LINE_BYTES = 128
 SHORTEST_PERIOD = 2048  # bytes; shorter ones would scatter a warp's accesses
 FEW_AXES, MANY_AXES = 4, 44  # in a walk; no memory holds more axes of two elements each
@@ -75,20 +76,12 @@ def stride_loop_blocks(count: int) -> int:
 
 def items_per_thread(request: Request, count: int, most: int) -> int:
     """How many of `count` items a thread takes: `most`, unless that leaves the card half idle."""
-    return setting(request, "items", min(most, max(1, count // busy_threads(request))))
+    return request.algo.settings.get("items", min(most, max(1, count // busy_threads(request))))
 
 
 def busy_threads(request: Request) -> int:
     """Threads that keep the card's memory busy."""
     return request.card.multiprocessors * request.card.threads_per_multiprocessor // 2
-
-
-def setting(request: Request, name: str, default: int, most: int = 1024) -> int:
-    """A count that `algo` may force."""
-    value = request.algo.settings.get(name)
-    if value is not None and not 1 <= value <= most:
-        raise ValueError(f"algo sets {name} to {value}, but it must be from 1 to {most}")
-    return value or default
 
 
 def rows_per_period(row_bytes: int, most: int) -> int:

@@ -44,6 +44,12 @@ def test_an_unknown_algo_is_refused(algo):
         megnb.flip(IMAGES, algo=algo)
 
 
+@pytest.mark.parametrize("method", ["auto", "naive", "sweep"])
+def test_a_setting_out_of_range_is_refused_with_the_range(method):
+    with pytest.raises(ValueError, match="items=0, but it may be from 1 to 1024"):
+        megnb.images2neibs_forward(IMAGES, window=1, algo=f"{method}:items=0")
+
+
 def test_geometry_that_does_not_match_its_struct_is_refused():
     variant = Variant("local/tiled/shared.cuh", "")
     packed = variant.pack("Swizzle", "int32", mask=3, row_shift=1, granule=2)

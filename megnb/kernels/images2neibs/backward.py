@@ -9,7 +9,6 @@ from megnb.backends.card import WARP
 from megnb.kernels.images2neibs.geometry import index_type, pack_windows, planes_of, summed_type
 from megnb.kernels.plan import Launch, Plan, Request, ceil_div, round_up
 from megnb.kernels.source import Variant
-from megnb.kernels.strided import setting
 from megnb.problems.images2neibs import NeibsProblem
 from megnb.problems.window import Axis
 
@@ -90,7 +89,7 @@ def _choose_tile(problem: NeibsProblem, request: Request) -> Tile | None:
     """The tile that stages least, in the first budget where that is not much more than diff."""
     card = request.card
     budgets = [card.shared_per_multiprocessor // n - RESERVED_BYTES for n in RESIDENT_BLOCKS]
-    if kib := setting(request, "kib", 0, card.shared_per_block // 1024):
+    if kib := request.algo.settings.get("kib"):
         budgets = [kib * 1024]
     best = None
     for budget in budgets:

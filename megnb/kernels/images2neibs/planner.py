@@ -9,15 +9,16 @@ from megnb.kernels.images2neibs.forward import sweep
 from megnb.kernels.images2neibs.geometry import index_type, pack_windows, planes_of, summed_type
 from megnb.kernels.plan import Launch, Plan, Request
 from megnb.kernels.source import Variant, c_bits
-from megnb.kernels.strided import THREADS, copy, stride_loop_blocks
+from megnb.kernels.strided import ITEMS, THREADS, copy, stride_loop_blocks
 from megnb.problems.images2neibs import NeibsProblem
 
 
 def plan(problem: NeibsProblem, request: Request) -> Plan:
     if problem.backward:
-        request.algo.require(["naive", "staged"], ["kib"])
+        most_kib = request.card.shared_per_block // 1024
+        request.algo.require(["naive", "staged"], kib=range(1, most_kib + 1))
     else:
-        request.algo.require(["naive", "sweep"], ["items"])
+        request.algo.require(["naive", "sweep"], items=ITEMS)
     if request.algo.method == "naive":
         return _naive(problem, request, "one thread for each result")
     if request.algo.method == "auto" and _is_identity(problem):

@@ -24,8 +24,7 @@ _SETTINGS: dict[str, Mapping[str, Sequence[int]]] = {
 
 def plan(problem: LocalProblem, request: Request) -> Plan:
     method = request.algo.method
-    request.algo.require(["naive", *_SETTINGS], _SETTINGS.get(method, {}))
-    request.algo.require_values(_SETTINGS.get(method, {}))
+    request.algo.require(["naive", *_SETTINGS], **_SETTINGS.get(method, {}))
     if method == "naive" or not _suits_tuned_kernels(problem):
         return _naive(problem, request)
     if method == "auto":

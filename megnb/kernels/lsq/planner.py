@@ -20,6 +20,7 @@ from megnb.kernels.plan import Launch, Plan, Request, ceil_div, round_up
 from megnb.kernels.source import Variant, c_type
 from megnb.kernels.strided import (
     FEW_AXES,
+    ITEMS,
     THREADS,
     Axis,
     count_of,
@@ -44,7 +45,7 @@ FULL_WAVE = 0.85  # of the card's resident threads, which still keep its memory 
 
 
 def plan(problem: LsqProblem, request: Request) -> Plan:
-    request.algo.require(["naive", "runs", "columns"], ["items"])
+    request.algo.require(["naive", "runs", "columns"], items=ITEMS)
     if not problem.src.size:
         return empty_sum(request)
     layout, method = _Layout(problem, request), request.algo.method
