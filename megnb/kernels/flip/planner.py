@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from megnb.backends.arrays import VECTOR_BYTES
 from megnb.kernels.plan import Launch, Plan, Request, ceil_div
+from megnb.kernels.sizing import THREADS, stride_loop_blocks, widest_unit
 from megnb.kernels.source import Variant, c_bits
-from megnb.kernels.strided import THREADS, stride_loop_blocks, widest_unit
 from megnb.problems.flip import FlipProblem
 
 WIDE_UNIT = 4  # bytes; below this, index arithmetic for each unit takes longer than memory does

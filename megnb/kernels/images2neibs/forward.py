@@ -5,8 +5,8 @@ import math
 from megnb.backends.arrays import VECTOR_BYTES
 from megnb.kernels.images2neibs.geometry import index_type, pack_windows, planes_of
 from megnb.kernels.plan import Launch, Plan, Request, ceil_div
+from megnb.kernels.sizing import THREADS, items_per_thread, rows_per_period, widest_unit
 from megnb.kernels.source import Variant, c_bits
-from megnb.kernels.strided import THREADS, items_per_thread, rows_per_period, widest_unit
 from megnb.problems.images2neibs import NeibsProblem
 from megnb.problems.window import Axis, Window
 

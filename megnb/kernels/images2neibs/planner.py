@@ -8,8 +8,9 @@ from megnb.kernels.images2neibs.backward import staged
 from megnb.kernels.images2neibs.forward import sweep
 from megnb.kernels.images2neibs.geometry import index_type, pack_windows, planes_of, summed_type
 from megnb.kernels.plan import Launch, Plan, Request
+from megnb.kernels.sizing import ITEMS, THREADS, stride_loop_blocks
 from megnb.kernels.source import Variant, c_bits
-from megnb.kernels.strided import ITEMS, THREADS, copy, stride_loop_blocks
+from megnb.kernels.strided import copy
 from megnb.problems.images2neibs import NeibsProblem
 
 

@@ -8,9 +8,9 @@ from megnb.backends.arrays import Operand
 from megnb.kernels.local import streamed, tiled
 from megnb.kernels.local.layer import OPERANDS, layer_members, pack_index, reach
 from megnb.kernels.plan import INT32_ROOM, Launch, Plan, Request
+from megnb.kernels.sizing import THREADS, stride_loop_blocks
 from megnb.kernels.source import Variant, c_type
 from megnb.kernels.staging import plan_staged
-from megnb.kernels.strided import THREADS, stride_loop_blocks
 from megnb.problems.local import LocalProblem
 
 # An mma tile takes 16 samples. With no more than a quarter of that, plain FMAs keep up with memory.

@@ -17,21 +17,16 @@ from megnb.kernels.lsq.layout import (
 )
 from megnb.kernels.lsq.summation import empty_sum, with_sum
 from megnb.kernels.plan import Launch, Plan, Request, ceil_div, round_up
-from megnb.kernels.source import Variant, c_type
-from megnb.kernels.strided import (
-    FEW_AXES,
+from megnb.kernels.sizing import (
     ITEMS,
     THREADS,
-    Axis,
-    count_of,
     items_per_thread,
-    max_rank,
-    merge_axes,
-    pack_walk,
     power_of_two,
     rows_per_period,
     stride_loop_blocks,
 )
+from megnb.kernels.source import Variant, c_type
+from megnb.kernels.strided import FEW_AXES, Axis, count_of, max_rank, merge_axes, pack_walk
 from megnb.problems.lsq import LsqProblem
 
 LONG_RUN = 2048  # bytes; a whole warp streams such a run, and its loose ends cost little

@@ -5,16 +5,9 @@ from dataclasses import replace
 
 from megnb.kernels.lsq.layout import GRAD_S, PARTIALS
 from megnb.kernels.plan import NULL, Launch, Plan, Request, ceil_div
+from megnb.kernels.sizing import power_of_two
 from megnb.kernels.source import Variant, c_type
-from megnb.kernels.strided import (
-    Axis,
-    axes_of,
-    count_of,
-    max_rank,
-    merge_axes,
-    pack_walk,
-    power_of_two,
-)
+from megnb.kernels.strided import Axis, axes_of, count_of, max_rank, merge_axes, pack_walk
 from megnb.problems.base import Spec
 
 THREADS = 256  # sum.cu's kSumThreads

@@ -7,8 +7,8 @@ from megnb.backends.arrays import VECTOR_BYTES
 from megnb.backends.card import WARP
 from megnb.kernels.local.layer import OPERANDS, has_aligned_rows, is_worth_fixing, layer_members
 from megnb.kernels.plan import Launch, Plan, Request, ceil_div, evened, round_up
+from megnb.kernels.sizing import THREADS, busy_threads, power_of_two
 from megnb.kernels.source import Variant, c_type
-from megnb.kernels.strided import THREADS, busy_threads, power_of_two
 from megnb.problems.local import LocalProblem
 
 _POWERS_OF_TWO = (1, 2, 4, 8, 16, 32, 64, 128, 256)
