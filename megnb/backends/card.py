@@ -10,6 +10,7 @@ MAX_THREADS = 1024
 MAX_BLOCK: Dim3 = (1024, 1024, 64)
 MAX_GRID: Dim3 = (2**31 - 1, 65535, 65535)
 DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel must opt in to more
+RESERVED_SHARED_BYTES = 1024  # that the driver takes for each block
 
 
 class LaunchError(ValueError):

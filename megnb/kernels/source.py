@@ -27,6 +27,10 @@ def c_bits(size: int) -> str:
     return f"Bits<{size}>"
 
 
+def pack_index(value: int, index_type: str = "int32") -> bytes:
+    return np.array(value, index_type).tobytes()
+
+
 @dataclass(frozen=True)
 class Variant:
     """One instantiation of a kernel template."""

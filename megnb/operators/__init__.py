@@ -8,6 +8,7 @@ from megnb import peers, reference
 from megnb.kernels import flip, images2neibs, local, lsq
 from megnb.operators.operator import Operator
 from megnb.operators.rules import PaddedSums, StepGradients
+from megnb.problems.local import GROUP_LOCAL, LOCAL
 from megnb.suites import catalogue, slices, workloads
 
 OPERATORS: dict[str, Operator] = {}
@@ -19,7 +20,6 @@ the same kind. `out` receives the result and is returned (a pair where there are
 `algo` is "auto", "naive" for the plain kernel, or "METHOD:setting=N" to force one variant.
 `.plan(...)` takes the same inputs and tells which kernels would run, and why."""
 _IMAGES = "N, C, H, W"
-_FILTER = "OH, OW, IC, FH, FW, OC"
 
 
 def _add(name: str, family: str, kernels: ModuleType, **fields: Any) -> Operator:
@@ -49,8 +49,8 @@ def _add_layer(family: str, filter_axes: str) -> None:
     add(f"{family}_backward_filter", compare=PaddedSums(), adjoint_of=forward, axes=filter_axes)
 
 
-_add_layer("local", _FILTER)
-_add_layer("group_local", f"G, {_FILTER}")
+_add_layer("local", LOCAL.filter_axes)
+_add_layer("group_local", GROUP_LOCAL.filter_axes)
 _add(
     "images2neibs_forward",
     "images2neibs",

@@ -35,8 +35,7 @@ class Call:
         self.params = self._params()
         if operator.shape_rule:
             self.outputs  # noqa: B018 (validates)
-        for kind in ("dtypes", "rngs"):
-            count = len(case.layouts) if kind == "dtypes" else len(self.names)
+        for kind, count in (("dtypes", len(case.layouts)), ("rngs", len(self.names))):
             if strays := set(getattr(case, kind)) - set(range(count)):
                 raise ValueError(
                     f"{kind} has the position {strays.pop()!r}, but must use 0 to {count - 1}"

@@ -1,5 +1,6 @@
 """The sliding window that Local and Images2Neibs share."""
 
+import math
 from typing import Any, NamedTuple
 
 from megnb.problems.base import Shape, is_integer, is_sequence
@@ -26,6 +27,16 @@ class Axis(NamedTuple):
     @property
     def positions(self) -> int:
         return (self.size + 2 * self.pad - self.span) // self.stride + 1
+
+    @property
+    def tap_spacing(self) -> int:
+        """Taps from one that reads a pixel to the next that does."""
+        return self.stride // math.gcd(self.stride, self.dilate)
+
+    @property
+    def position_spacing(self) -> int:
+        """Positions from one that reads a pixel to the next that does."""
+        return self.dilate // math.gcd(self.stride, self.dilate)
 
 
 class Window(NamedTuple):

@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from megnb.backends.arrays import VECTOR_BYTES
-from megnb.backends.card import WARP
+from megnb.backends.card import RESERVED_SHARED_BYTES, WARP
 from megnb.kernels.images2neibs.geometry import index_type, pack_windows, planes_of, summed_type
 from megnb.kernels.plan import Launch, Plan, Request, ceil_div, round_up
 from megnb.kernels.source import Variant
@@ -21,7 +21,6 @@ UNROLLED_TAPS = 4  # on one column of pixels
 SWIZZLED_WINDOW = 32  # windows of a multiple of these bytes crowd into few banks
 SWIZZLE_BYTES = 128
 TABLE_ENTRY_BYTES = 8
-RESERVED_BYTES = 1024  # of shared memory, which the driver takes for each block
 SEGMENT_BYTES = 64  # what starting another row of windows costs, in bytes read for nothing
 
 
@@ -88,7 +87,7 @@ def staged(problem: NeibsProblem, request: Request) -> Plan | None:
 def _choose_tile(problem: NeibsProblem, request: Request) -> Tile | None:
     """The tile that stages least, in the first budget where that is not much more than diff."""
     card = request.card
-    budgets = [card.shared_per_multiprocessor // n - RESERVED_BYTES for n in RESIDENT_BLOCKS]
+    budgets = [card.shared_per_multiprocessor // n - RESERVED_SHARED_BYTES for n in RESIDENT_BLOCKS]
     if kib := request.algo.settings.get("kib"):
         budgets = [kib * 1024]
     best = None
@@ -122,9 +121,9 @@ def _tallest(problem: NeibsProblem, cols: int, budget: int) -> Tile | None:
 def _spread(problem: NeibsProblem, tile: Tile, multiprocessors: int) -> Tile:
     """Lower the tiles of a small problem until each multiprocessor has two."""
     blocks = math.prod(_tile_counts(problem, tile))
-    lines = ceil_div(tile.planes * tile.rows * blocks, 2 * multiprocessors)
     if blocks >= 2 * multiprocessors:
         return tile
+    lines = ceil_div(tile.planes * tile.rows * blocks, 2 * multiprocessors)
     return _tile(problem, _even(problem.window.rows, lines), tile.cols)
 
 
@@ -167,17 +166,14 @@ def _windows_over(axis: Axis, pixels: int) -> int:
 
 
 def _taps_on_pixel(axis: Axis) -> int:
-    common = math.gcd(axis.stride, axis.dilate)
     return min(
-        ceil_div(axis.taps, axis.stride // common), ceil_div(axis.positions, axis.dilate // common)
+        ceil_div(axis.taps, axis.tap_spacing), ceil_div(axis.positions, axis.position_spacing)
     )
 
 
 def _tap_step(axis: Axis, window_bytes: int, tap_bytes: int) -> int:
     """A later tap on the same pixel belongs to an earlier window."""
-    step = (axis.stride * tap_bytes - axis.dilate * window_bytes) // math.gcd(
-        axis.stride, axis.dilate
-    )
+    step = axis.tap_spacing * tap_bytes - axis.position_spacing * window_bytes
     return step if _taps_on_pixel(axis) > 1 else 0
 
 

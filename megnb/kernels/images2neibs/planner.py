@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from megnb.kernels.images2neibs.backward import staged
 from megnb.kernels.images2neibs.forward import sweep
 from megnb.kernels.images2neibs.geometry import index_type, pack_windows, planes_of, summed_type
 from megnb.kernels.plan import Launch, Plan, Request
 from megnb.kernels.sizing import ITEMS, THREADS, stride_loop_blocks
-from megnb.kernels.source import Variant, c_bits
+from megnb.kernels.source import Variant, c_bits, pack_index
 from megnb.kernels.strided import copy
 from megnb.problems.images2neibs import NeibsProblem
 
@@ -55,7 +53,7 @@ def _naive(problem: NeibsProblem, request: Request, reason: str) -> Plan:
     windows = pack_windows(variant, index, planes_of(problem), problem.window)
     arguments: tuple[str | bytes, ...] = (
         *request.operands,
-        np.array(result.size, index).tobytes(),
+        pack_index(result.size, index),
         windows,
     )
     launch = Launch(variant, stride_loop_blocks(result.size), THREADS, arguments)

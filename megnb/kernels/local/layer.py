@@ -1,9 +1,9 @@
 """What all of Local's planners share: the operands' names and the geometry in layer.cuh."""
 
 import math
-import struct
 from typing import Any
 
+from megnb.backends.arrays import VECTOR_BYTES
 from megnb.kernels.plan import Request
 from megnb.problems.local import LocalProblem
 from megnb.problems.window import Axis
@@ -27,11 +27,8 @@ def reach(problem: LocalProblem) -> int:
 def has_aligned_rows(problem: LocalProblem, request: Request) -> bool:
     """Whether every OC weights of the filter, or its gradient, are whole and aligned vectors."""
     filter = request.operands["grad" if problem.pass_ == "backward_filter" else "filter"]
-    return not filter.misalignment and problem.out_channels * problem.dtype.itemsize % 16 == 0
-
-
-def pack_index(value: int, index: str = "int32") -> bytes:
-    return struct.pack("i" if index == "int32" else "q", value)
+    row_bytes = problem.out_channels * problem.dtype.itemsize
+    return not filter.misalignment and row_bytes % VECTOR_BYTES == 0
 
 
 def layer_members(problem: LocalProblem) -> dict[str, Any]:
@@ -54,7 +51,6 @@ def is_worth_fixing(problem: LocalProblem, request: Request) -> bool:
 
 
 def _axis(axis: Axis, mirrored: bool) -> dict[str, int]:
-    common = math.gcd(axis.stride, axis.dilate)
     return {
         "pixels": axis.size,
         "positions": axis.positions,
@@ -62,7 +58,7 @@ def _axis(axis: Axis, mirrored: bool) -> dict[str, int]:
         "stride": axis.stride,
         "origin": (axis.span - 1 if mirrored else 0) - axis.pad,
         "step": -axis.dilate if mirrored else axis.dilate,
-        "reader_taps": axis.stride // common,
-        "reader_spacing": axis.dilate // common,
-        "reader_step": (-1 if mirrored else 1) * axis.dilate // common,
+        "reader_taps": axis.tap_spacing,
+        "reader_spacing": axis.position_spacing,
+        "reader_step": -axis.position_spacing if mirrored else axis.position_spacing,
     }

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from megnb.backends.arrays import Operand
 from megnb.kernels.local import streamed, tiled
-from megnb.kernels.local.layer import OPERANDS, layer_members, pack_index, reach
+from megnb.kernels.local.layer import OPERANDS, layer_members, reach
 from megnb.kernels.plan import INT32_ROOM, Launch, Plan, Request
 from megnb.kernels.sizing import THREADS, stride_loop_blocks
-from megnb.kernels.source import Variant, c_type
+from megnb.kernels.source import Variant, c_type, pack_index
 from megnb.kernels.staging import plan_staged
 from megnb.problems.local import LocalProblem
 

@@ -43,31 +43,33 @@ def plan(problem: LsqProblem, request: Request) -> Plan:
     request.algo.require(["naive", "runs", "columns"], items=ITEMS)
     if not problem.src.size:
         return empty_sum(request)
-    layout, method = _Layout(problem, request), request.algo.method
+    planner, method = _Planner(problem, request), request.algo.method
     axes = walk_of(problem, request)
     if method == "naive":
-        return layout.naive(axes, "one thread for each element")
+        return planner.naive(axes, "one thread for each element")
     if len(axes) > FEW_AXES:
-        return layout.naive(axes, f"the operands have more than {FEW_AXES} axes that do not merge")
-    has_runs = layout.is_uniform(axes[0])
-    uniform = [i for i in range(1, len(axes)) if layout.is_uniform(axes[i])]
+        return planner.naive(axes, f"the operands have more than {FEW_AXES} axes that do not merge")
+    has_runs = planner.is_uniform(axes[0])
+    uniform = [i for i in range(1, len(axes)) if planner.is_uniform(axes[i])]
     rows = max(uniform, key=lambda i: axes[i].size, default=None)
     if method == "auto":
         long_runs = has_runs and axes[0].size * problem.src.dtype.itemsize >= LONG_RUN
         many_rows = rows is not None and axes[rows].size >= FEWEST_ROWS
         if not (has_runs or many_rows):
-            return layout.naive(axes, "hardly any elements share their parameters")
+            return planner.naive(axes, "hardly any elements share their parameters")
         method = "columns" if many_rows and not long_runs else "runs"
     if method == "runs" and has_runs:
-        return layout.runs(axes[0], axes[1:])
+        return planner.runs(axes[0], axes[1:])
     if method == "columns" and rows is not None:
-        return layout.columns(axes[rows], axes[:rows] + axes[rows + 1 :])
+        return planner.columns(axes[rows], axes[:rows] + axes[rows + 1 :])
     where = "the innermost axis" if method == "runs" else "an outer axis"
     raise ValueError(f"algo {method!r} needs parameters that stay the same along {where}")
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _Planner:
+    """Has a method for each kernel, which plans it for the axes of a walk."""
+
     problem: LsqProblem
     request: Request
 

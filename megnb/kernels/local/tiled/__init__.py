@@ -6,19 +6,13 @@ from dataclasses import fields
 import numpy as np
 
 from megnb.backends.card import WARP
-from megnb.kernels.local.layer import (
-    OPERANDS,
-    has_aligned_rows,
-    is_worth_fixing,
-    layer_members,
-    pack_index,
-)
+from megnb.kernels.local.layer import OPERANDS, has_aligned_rows, is_worth_fixing, layer_members
 from megnb.kernels.local.tiled import estimate, search
 from megnb.kernels.local.tiled.passes import PASSES
 from megnb.kernels.local.tiled.passes.base import Pass
 from megnb.kernels.local.tiled.tiling import Arithmetic, Tiling
 from megnb.kernels.plan import NULL, Launch, Plan, Request, ceil_div
-from megnb.kernels.source import Variant, c_bits, c_type
+from megnb.kernels.source import Variant, c_bits, c_type, pack_index
 from megnb.problems.base import FLOAT32, FLOAT64, Spec
 from megnb.problems.local import LocalProblem
 

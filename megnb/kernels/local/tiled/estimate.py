@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megnb.backends.card import WARP, Card
+from megnb.backends.card import RESERVED_SHARED_BYTES, WARP, Card
 from megnb.kernels.local.tiled.passes.base import Pass
 from megnb.kernels.local.tiled.tiling import COPIED, GATHERED, Ints, Tiling, Work
 from megnb.kernels.plan import ceil_div, round_up
@@ -57,7 +57,6 @@ class Costs(NamedTuple):
 
 SCHEDULERS = 4
 _REGISTERS_PER_LANE = 512  # of one scheduler
-_RESERVED_SHARED_BYTES = 1024  # for each block
 _MOST_BLOCKS = 16
 
 
@@ -67,7 +66,7 @@ def resident_blocks(pass_: Pass, t: Tiling, work: Work, card: Card) -> Ints:
     registers = round_up(np.minimum(_registers(pass_, t), most).astype(int), 8)
     limits = (
         _REGISTERS_PER_LANE // registers * SCHEDULERS // t.warps,
-        card.shared_per_multiprocessor // (work.shared_bytes + _RESERVED_SHARED_BYTES),
+        card.shared_per_multiprocessor // (work.shared_bytes + RESERVED_SHARED_BYTES),
         card.threads_per_multiprocessor // (WARP * t.warps),
         ceil_div(work.blocks, card.multiprocessors),
     )

@@ -5,13 +5,7 @@ import math
 import numpy as np
 
 from megnb.kernels.local.tiled.passes.base import MapsPass, Members
-from megnb.kernels.local.tiled.tiling import (
-    Ints,
-    Patch,
-    Tiling,
-    Work,
-    swizzle,
-)
+from megnb.kernels.local.tiled.tiling import Ints, Patch, Tiling, Work, swizzle
 from megnb.kernels.plan import ceil_div, evened
 from megnb.problems.base import Spec
 
@@ -36,16 +30,15 @@ class BackwardData(MapsPass):
     def _most_readers(self) -> list[int]:
         """How many taps can read one pixel, along each axis."""
         window = self.problem.window
-        return [ceil_div(x.taps, x.stride // math.gcd(x.stride, x.dilate)) for x in window]
+        return [ceil_div(x.taps, x.tap_spacing) for x in window]
 
     def _chunk(self, t: Tiling) -> tuple[Patch, Members, Ints]:
         """The patch, the chunk's members, and the bytes that its weights take."""
         cols, out_channels = self.problem.window.cols, self.problem.out_channels
         channels = evened(ceil_div(out_channels, self.math.step), t.steps) * self.math.step
-        common = math.gcd(cols.stride, cols.dilate)
-        first_taps = (min(cols.stride // common, cols.taps) - 1) * cols.dilate
+        first_taps = (min(cols.tap_spacing, cols.taps) - 1) * cols.dilate
         first_slots = (t.positions - 1 + first_taps) // cols.stride + 1
-        slots = first_slots + (t.span - 1) * (cols.dilate // common)
+        slots = first_slots + (t.span - 1) * cols.position_spacing
         tap_vectors = channels // self.math.vector + (not self.aligned)
         row_vectors = t.span * tap_vectors | (not self.aligned)
         chunk = {

@@ -3,12 +3,7 @@
 import numpy as np
 
 from megnb.kernels.local.tiled.passes.base import Members, Pass, warp_members
-from megnb.kernels.local.tiled.tiling import (
-    GATHERED,
-    Patch,
-    Tiling,
-    Work,
-)
+from megnb.kernels.local.tiled.tiling import GATHERED, Patch, Tiling, Work
 from megnb.kernels.plan import ceil_div, evened
 from megnb.problems.base import Spec
 

@@ -6,14 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from megnb.kernels.local.tiled.tiling import (
-    GATHERED,
-    Arithmetic,
-    Ints,
-    Patch,
-    Tiling,
-    Work,
-)
+from megnb.kernels.local.tiled.tiling import GATHERED, Arithmetic, Ints, Patch, Tiling, Work
 from megnb.kernels.plan import ceil_div, round_up
 from megnb.problems.base import Spec
 from megnb.problems.local import LocalProblem

@@ -5,14 +5,7 @@ import math
 import numpy as np
 
 from megnb.kernels.local.tiled.passes.base import MapsPass, Members
-from megnb.kernels.local.tiled.tiling import (
-    BANK_BYTES,
-    Ints,
-    Patch,
-    Tiling,
-    Work,
-    swizzle,
-)
+from megnb.kernels.local.tiled.tiling import BANK_BYTES, Ints, Patch, Tiling, Work, swizzle
 from megnb.kernels.plan import ceil_div, evened, round_up
 from megnb.problems.base import Spec
 
