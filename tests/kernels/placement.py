@@ -3,22 +3,11 @@
 import math
 
 import numpy as np
-from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from megnb import backends
 
 OFFSETS = st.sampled_from([0, 0, 1, 2, 3, 7])  # in elements, from an aligned address
-
-
-def seeded(examples):
-    return settings(
-        max_examples=examples,
-        derandomize=True,
-        deadline=None,
-        database=None,
-        suppress_health_check=list(HealthCheck),
-    )
 
 
 def place(values, offset=0, steps=None):

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 import megnb
 from megnb import reference
 from megnb.problems.base import Spec
-from tests.kernels.placement import OFFSETS, assert_same_bits, place, poisoned, random_bits, seeded
+from tests.kernels.placement import OFFSETS, assert_same_bits, place, poisoned, random_bits
+from tests.sampling import seeded
 
 DIRECTIONS = [
     {"vertical": vertical, "horizontal": horizontal}

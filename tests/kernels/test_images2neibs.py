@@ -17,15 +17,11 @@ from tests.kernels.placement import (
     place,
     poisoned,
     random_bits,
-    seeded,
 )
+from tests.sampling import pairs, seeded
 
 FORWARD_ALGOS = ["auto", "sweep:items=2", "sweep:items=5"]
 BACKWARD_ALGOS = ["auto", "staged:kib=2", "staged:kib=8", "staged:kib=30"]
-
-
-def pairs(least, most):
-    return st.tuples(st.integers(least, most), st.integers(least, most))
 
 
 @st.composite

@@ -1,7 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import megnb
@@ -11,13 +11,10 @@ from megnb.operators import OPERATORS
 from megnb.operators.call import Call
 from megnb.problems.base import Spec
 from megnb.suites import workloads
+from tests.sampling import pairs, seeded
 
 PASSES = ("forward", "backward_data", "backward_filter")
 LAYERS = [name for name in OPERATORS if "local" in name]
-
-
-def pairs(low, high):
-    return st.tuples(st.integers(low, high), st.integers(low, high))
 
 
 @st.composite
@@ -75,20 +72,20 @@ def assert_exact(call, method, forced):
     np.testing.assert_array_equal(result, operator.reference(*arguments, **params))
 
 
-@settings(derandomize=True, deadline=None, max_examples=120)
+@seeded(120)
 @given(calls([np.float32, np.float16]), TILINGS)
 def test_any_tiling_gives_the_exact_sums(call, tiling):
     assert_exact(call, "tiled", tiling)
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@seeded(60)
 @given(calls([np.float32]), st.sampled_from([1, 2, 8, 32]), st.sampled_from([32, 128]))
 def test_any_streaming_gives_the_exact_sums(call, columns, threads):
     assert_exact(call, "streamed", {"columns": columns, "threads": threads})
 
 
 @pytest.mark.slow
-@settings(derandomize=True, deadline=None, max_examples=40)
+@seeded(40)
 @given(
     calls([np.float32, np.float16, ml_dtypes.bfloat16, np.float64]),
     TILINGS,

@@ -16,8 +16,8 @@ from tests.kernels.placement import (
     place,
     poisoned,
     random_bits,
-    seeded,
 )
+from tests.sampling import seeded
 
 LIMITS = {"qmin": -4, "qmax": 3}
 UNLIMITED = {"qmin": -(2**63), "qmax": 2**63}

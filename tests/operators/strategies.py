@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 import megnb
@@ -10,24 +9,15 @@ from megnb.suites import images2neibs, layouts, local, lsq
 from megnb.suites.case import shape_in
 from megnb.suites.generators import NonFinite
 from megnb.suites.windows import Sliding
-
-SEEDED = settings(
-    derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
-)
+from tests.sampling import pairs
 
 _batches = st.sampled_from([1, 2, 3, 0, 33])
 _channels = st.sampled_from([1, 2, 3, 5, 17])
 
 
-def _pairs(least, most):
-    return st.tuples(*[st.integers(least, most)] * 2)
-
-
 @st.composite
 def _slidings(draw):
-    window, pad, stride, dilate = map(
-        draw, [_pairs(1, 4), _pairs(0, 3), _pairs(1, 3), _pairs(1, 2)]
-    )
+    window, pad, stride, dilate = map(draw, [pairs(1, 4), pairs(0, 3), pairs(1, 3), pairs(1, 2)])
     least = [max(d * (w - 1) + 1 - 2 * p, 1) for w, p, d in zip(window, pad, dilate, strict=True)]
     image = tuple(draw(st.integers(size, size + 7)) for size in least)
     return Sliding(image, window, pad, stride, dilate)
@@ -59,7 +49,7 @@ def _lsq(draw, name):
     shape = (draw(_batches), *draw(st.lists(_channels, max_size=3)))
     parameter = st.just(0.3) | st.tuples(*(st.sampled_from([1, size]) for size in shape))
     mode = {"reduce": draw(st.booleans())} if name.endswith("backward") else {}
-    qmin, qmax = sorted(draw(_pairs(-9, 9)))
+    qmin, qmax = sorted(draw(pairs(-9, 9)))
     parameters = [draw(parameter) for _ in range(3)]
     return lsq.case(name, shape, parameters, values=(), qmin=qmin, qmax=qmax, **mode)
 

@@ -59,13 +59,13 @@ def assert_right(operator, inputs, results, part=..., **params):
         assert verdict.passed, verdict.message
 
 
-def test_flip(noise):
+def test_flip_reverses_every_pixel(noise):
     src = noise((3, 21851, 21847, 3), np.uint8)
     (dst,) = run(megnb.flip, src, vertical=True, horizontal=True)
     assert all((a == b[::-1, ::-1]).all() for a, b in zip(dst, src, strict=True))
 
 
-def test_images2neibs(noise):
+def test_images2neibs_is_right_at_both_ends(noise):
     src = noise((5303, 1, 301, 299))
     (dst,) = run(megnb.images2neibs_forward, src, window=3, pad=1)
     (grad,) = run(megnb.images2neibs_backward, dst, src_shape=src.shape, pad=1)
@@ -77,7 +77,7 @@ def test_images2neibs(noise):
 
 
 @pytest.mark.parametrize("reduce", [None, False, True], ids=["forward", "backward", "reduce"])
-def test_lsq(noise, reduce):
+def test_lsq_is_right_at_both_ends(noise, reduce):
     src, scale = noise((4099, 1048583)), abs(noise((4099, 1), np.float32)) / 8 + 0.1
     operator, params = megnb.lsq_forward, {"qmin": -8, "qmax": 7}
     inputs = [src, scale, *[noise((4099, 1), np.float32)] * 2]
@@ -101,7 +101,7 @@ def test_lsq(noise, reduce):
     ],
     ids=["local filter", "group_local src"],
 )
-def test_local(noise, family, layer, pass_):
+def test_local_is_right_in_both_corners(noise, family, layer, pass_):
     operator = getattr(megnb, f"{family}_{pass_}")
     call = Call(operator, local.case(operator.name, layer))
     inputs = [noise(spec.shape) for spec in call.inputs]

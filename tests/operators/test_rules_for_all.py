@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import megnb
@@ -10,7 +10,8 @@ from megnb.backends.card import CARDS
 from megnb.operators import OPERATORS
 from megnb.operators.call import Call
 from megnb.problems.base import FLOATS, Spec
-from tests.operators.strategies import SEEDED, cases, dense_cases
+from tests.operators.strategies import cases, dense_cases
+from tests.sampling import seeded
 
 each_operator = pytest.mark.parametrize("operator", OPERATORS.values(), ids=list(OPERATORS))
 
@@ -30,7 +31,7 @@ def assert_same_bits(these, those):
 
 
 @each_operator
-@settings(SEEDED, max_examples=12)
+@seeded(12)
 @given(data=st.data())
 def test_any_shape_and_layout_is_right(operator, data):
     megnb.Checker(operator).exec(data.draw(cases(operator, ["float32"])))
@@ -38,7 +39,7 @@ def test_any_shape_and_layout_is_right(operator, data):
 
 @pytest.mark.slow
 @each_operator
-@settings(SEEDED, max_examples=100)
+@seeded(100)
 @given(data=st.data())
 def test_any_shape_layout_and_type_is_right_on_any_card(operator, data, request):
     on_gpu = request.getfixturevalue("backend").name == "cuda"
@@ -60,7 +61,7 @@ _WRONG_ARRAYS = [
 
 
 @each_operator
-@settings(SEEDED, max_examples=60)
+@seeded(60)
 @given(data=st.data())
 def test_a_wrong_argument_raises_what_the_reference_raises(operator, data):
     call = Call(operator, data.draw(dense_cases(operator)))

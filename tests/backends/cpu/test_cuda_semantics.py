@@ -35,9 +35,8 @@ def check(table, result_type, dtype, inputs=(), preamble="", block=64):
         wrong = {}
         for (code, expected), got in zip(table.items(), out, strict=True):
             expected = np.broadcast_to(np.asarray(expected).astype(dtype), got.shape)
-            if len(
-                at := np.flatnonzero((got != expected) & ((got == got) | (expected == expected)))
-            ):
+            differs = (got != expected) & ((got == got) | (expected == expected))
+            if len(at := np.flatnonzero(differs)):
                 wrong[code] = f"thread {at[0]} got {got[at[0]]}, not {expected[at[0]]}"
     assert not wrong, wrong
 
