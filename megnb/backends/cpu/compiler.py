@@ -42,7 +42,9 @@ _FLAGS_OF_GCC = (
 )
 _FLAGS_OF_CLANG = (
     "-mllvm -tsan-instrument-func-entry-exit=0 -mllvm -tsan-instrument-read-before-write "
-    "-fno-sanitize-trap=all -ferror-limit=5 -Wno-c++11-narrowing"
+    "-fno-sanitize-trap=all -ferror-limit=5 -Wno-c++11-narrowing "
+    # Clang vectorises before it instruments, and then passes over accesses of 32 bytes.
+    "-fno-vectorize -fno-slp-vectorize"
 )
 _X86_FEATURES = ("avx2", "bmi2", "f16c", "fma", "popcnt")
 

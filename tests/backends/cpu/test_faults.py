@@ -197,6 +197,11 @@ SOUND = {
         "__shared__ char b[64]; b[t] = t; __syncthreads(); y[t] = b[t ^ 1];",
         T ^ 1,
     ),
+    "neighbouring stores that the host could merge": (
+        "__shared__ float rows[64][8]; for (int j = 0; j < 8; ++j) rows[t][j] = t + j;"
+        "__syncthreads(); y[t] = rows[t ^ 1][t % 8];",
+        (T ^ 1) + T % 8,
+    ),
     "one value from all threads": (TILE + "tile[0] = n; __syncthreads(); y[t] = tile[0];", N),
     "read only where it was written": (
         "__shared__ float s; if (t == 0) s = 1;"
