@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from megnb.backends.arrays import Operand
 from megnb.kernels.local import streamed, tiled
-from megnb.kernels.local.layer import OPERANDS, layer_members, pack_index, reach
+from megnb.kernels.local.layer import OPERANDS, layer_members, reach
 from megnb.kernels.plan import INT32_ROOM, Launch, Plan, Request
-from megnb.kernels.source import Variant, c_type
+from megnb.kernels.sizing import THREADS, stride_loop_blocks
+from megnb.kernels.source import Variant, c_type, pack_index
 from megnb.kernels.staging import plan_staged
-from megnb.kernels.strided import THREADS, stride_loop_blocks
 from megnb.problems.local import LocalProblem
 
 # An mma tile takes 16 samples. With no more than a quarter of that, plain FMAs keep up with memory.
@@ -24,8 +24,7 @@ _SETTINGS: dict[str, Mapping[str, Sequence[int]]] = {
 
 def plan(problem: LocalProblem, request: Request) -> Plan:
     method = request.algo.method
-    request.algo.require(["naive", *_SETTINGS], _SETTINGS.get(method, {}))
-    request.algo.require_values(_SETTINGS.get(method, {}))
+    request.algo.require(["naive", *_SETTINGS], **_SETTINGS.get(method, {}))
     if method == "naive" or not _suits_tuned_kernels(problem):
         return _naive(problem, request)
     if method == "auto":
