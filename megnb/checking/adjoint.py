@@ -44,7 +44,7 @@ def require_adjoint(
 
     (left, left_size), (right, right_size) = _dot(y, dy), _dot(x, grad)
     allowed = (4 * roundoff(y.dtype) + _DOT_ROUNDOFF) * (left_size + right_size)
-    allowed += sum(float(np.sum(tolerance(block))) for block in blocks(grad.shape, np))
+    allowed += sum(float(np.sum(tolerance(block))) for block in blocks(grad.shape))
     if np.isfinite(left - right) and abs(left - right) > allowed:
         raise Failure(
             "adjoint",
@@ -56,7 +56,7 @@ def require_adjoint(
 def _dot(a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
     """The sum of the products, and of their absolute values."""
     total = size = 0.0
-    for block in blocks(a.shape, np):
+    for block in blocks(a.shape):
         products = widen(a[block]) * widen(b[block])
         total, size = total + float(products.sum()), size + float(abs(products).sum())
     return total, size

@@ -101,7 +101,7 @@ def _ratios(
 ) -> Iterator[tuple[Block, np.ndarray]]:
     """Each element's error over its tolerance: infinite where no error is allowed, never NaN."""
     dtype = actual.dtype
-    for block in blocks(actual.shape, np):
+    for block in blocks(actual.shape):
         with np.errstate(all="ignore"):
             got = actual[block]
             if is_inexact(dtype) and expected.slack and not epsilon:

@@ -69,9 +69,7 @@ class Guarded:
 
     def matches(self, image: np.ndarray) -> bool:
         current = self._backend.to_host(self._bytes)
-        return all(
-            np.array_equal(current[block], image[block]) for block in blocks(image.shape, np)
-        )
+        return all(np.array_equal(current[block], image[block]) for block in blocks(image.shape))
 
     def trespass(self, image: np.ndarray, byte: int) -> str:
         """Where, outside the array's elements, `image` no longer holds the fill, if anywhere."""

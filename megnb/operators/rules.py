@@ -1,20 +1,14 @@
-"""What counts as a right result. docs/checking.md derives the bounds.
-
-A rule needs only an array library and a way to evaluate the operator, so it serves the Checker
-(NumPy and the reference) and the Benchmarker (CuPy and a checked kernel) alike.
-"""
+"""What counts as a right result. docs/checking.md derives the bounds."""
 
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from megnb.backends.arrays import Array
 from megnb.problems.base import FLOAT32, FLOAT64, Shape
 from megnb.problems.window import pair_of
 from megnb.suites.case import is_scalar
@@ -26,17 +20,19 @@ Block = tuple[Any, ...]  # an index that cuts a view out of an array
 SPARE_ROUNDINGS = 16
 # Roundings allowed where nothing is known of the formula. TF32 errs by 8,192.
 CLOSE_ROUNDINGS = 128
-HOST_BLOCK, DEVICE_BLOCK = 2**16, 2**23  # elements: one fits a cache, the other fills a GPU
+BLOCK_ELEMENTS = 2**16  # few enough for a cache
 
 
 @dataclass(frozen=True)
 class Expected:
     """One output's true `value`. Without `slack`, a result must equal it, once rounded."""
 
-    value: Array
+    value: np.ndarray
     bits: bool = False  # whether -0 and NaN payloads count
-    slack: Callable[[Block], Array] | None = None  # the error allowed before the last rounding
-    may_be_lost: Callable[[Block], Array] | None = None  # where a non-finite result will do too
+    slack: Callable[[Block], np.ndarray] | None = None  # the error allowed before the last rounding
+    may_be_lost: Callable[[Block], np.ndarray] | None = (
+        None  # where a non-finite result will do too
+    )
     terms: int | None = None  # in the longest sum
 
 
@@ -48,11 +44,10 @@ class Evaluation:
     inputs: Sequence[Any]
     params: Mapping[str, Any]
     dtypes: Sequence[np.dtype]
-    xp: ModuleType = np
 
-    def on(self, inputs: Sequence[Any], **changes: Any) -> tuple[Array, ...]:
+    def on(self, inputs: Sequence[Any], **changes: Any) -> tuple[np.ndarray, ...]:
         results = self.function(*inputs, **{**self.params, **changes})
-        return tuple(map(self.xp.asarray, results if isinstance(results, tuple) else (results,)))
+        return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
 
     def widened(self) -> list[Any]:
         return [widen(x) for x in self.inputs]
@@ -83,7 +78,7 @@ class Close(Rule):
     def expect(self, evaluation: Evaluation) -> list[Expected]:
         values = evaluation.on(evaluation.widened())
         return [
-            _close_to(value, dtype, evaluation.xp) if is_inexact(dtype) else Expected(value)
+            _close_to(value, dtype) if is_inexact(dtype) else Expected(value)
             for value, dtype in zip(values, evaluation.dtypes, strict=True)
         ]
 
@@ -92,12 +87,12 @@ class Sums(Rule):
     """For results that are sums of inputs, or of products of inputs."""
 
     def expect(self, evaluation: Evaluation) -> list[Expected]:
-        xp, dtypes = evaluation.xp, evaluation.dtypes
+        dtypes = evaluation.dtypes
         if not any(map(is_inexact, dtypes)):
             return Equal(bits=True).expect(evaluation)
         values = evaluation.on(evaluation.widened())
         sizes = evaluation.on([widen(abs(x)) for x in evaluation.inputs])
-        counts = evaluation.on([_presence(x, xp) for x in evaluation.inputs])
+        counts = evaluation.on([_presence(x) for x in evaluation.inputs])
         unspecified = self.unspecified(evaluation)
         return [
             _sum_of(value, size, count, dtype, unspecified)
@@ -106,7 +101,7 @@ class Sums(Rule):
             for value, size, count, dtype in zip(values, sizes, counts, dtypes, strict=True)
         ]
 
-    def unspecified(self, evaluation: Evaluation) -> Array | None:
+    def unspecified(self, evaluation: Evaluation) -> np.ndarray | None:
         """Where the result may be non-finite although its true value is finite."""
         return None
 
@@ -121,13 +116,13 @@ class Sums(Rule):
 class PaddedSums(Sums):
     """Sums over windows of the first input. Padding times a non-finite value is unspecified."""
 
-    def unspecified(self, evaluation: Evaluation) -> Array | None:
-        xp, (src, other) = evaluation.xp, evaluation.inputs
-        if all(xp.isfinite(widen(other[block])).all() for block in blocks(other.shape, xp)):
+    def unspecified(self, evaluation: Evaluation) -> np.ndarray | None:
+        src, other = evaluation.inputs
+        if all(np.isfinite(widen(other[block])).all() for block in blocks(other.shape)):
             return None
         rows, cols = pair_of("pad", evaluation.params["pad"], 0)
-        padded = xp.pad(widen(src), [(0, 0), (0, 0), (rows, rows), (cols, cols)])
-        return ~xp.isfinite(evaluation.on([padded, widen(other)], pad=0)[0])
+        padded = np.pad(widen(src), [(0, 0), (0, 0), (rows, rows), (cols, cols)])
+        return ~np.isfinite(evaluation.on([padded, widen(other)], pad=0)[0])
 
 
 class StepGradients(Rule):
@@ -136,14 +131,14 @@ class StepGradients(Rule):
     def expect(self, evaluation: Evaluation) -> list[Expected]:
         if not evaluation.params["reduce"]:
             return Equal(bits=False).expect(evaluation)
-        xp, dtype = evaluation.xp, evaluation.dtypes[1]
+        dtype = evaluation.dtypes[1]
         diff, src, *others = evaluation.inputs
         unrounded = [diff.astype(dtype, copy=False), src.astype(dtype, copy=False), *others]
         grad_src, terms = evaluation.on(unrounded, reduce=False)
         shape = getattr(others[0] if others else evaluation.params["scale"], "shape", ())
         padded = (1,) * (src.ndim - len(shape)) + shape
         shared = tuple(axis for axis, size in enumerate(padded) if size == 1)
-        sums = (xp.asarray(x.sum(shared, FLOAT64)) for x in (terms, abs(terms), terms != 0))
+        sums = (np.asarray(x.sum(shared, FLOAT64)) for x in (terms, abs(terms), terms != 0))
         value, size, count = (x.reshape(shape) for x in sums)
         return [Expected(grad_src), _sum_of(value, size, count, dtype, None)]
 
@@ -176,16 +171,17 @@ def roundoff(dtype: np.dtype) -> float:
     return float(ml_dtypes.finfo(dtype).eps) / 2
 
 
-def blocks(shape: Shape, xp: ModuleType) -> Iterator[Block]:
+def blocks(shape: Shape) -> Iterator[Block]:
     """Cut `shape` into views of bounded size and the same rank, in C order."""
-    limit = HOST_BLOCK if xp is np else DEVICE_BLOCK
     if 0 in shape:
         return
-    if math.prod(shape) <= limit:
+    if math.prod(shape) <= BLOCK_ELEMENTS:
         yield (...,)
         return
-    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= limit)
-    step = limit // math.prod(shape[axis + 1 :])
+    axis = next(
+        axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= BLOCK_ELEMENTS
+    )
+    step = BLOCK_ELEMENTS // math.prod(shape[axis + 1 :])
     for *outer, start in itertools.product(*map(range, shape[:axis]), range(0, shape[axis], step)):
         yield (*(slice(i, i + 1) for i in outer), slice(start, start + step))
 
@@ -194,19 +190,23 @@ def _accumulator(dtype: np.dtype) -> np.dtype:
     return FLOAT64 if roundoff(dtype) < roundoff(FLOAT32) else FLOAT32
 
 
-def _presence(x: Any, xp: ModuleType) -> Any:
+def _presence(x: Any) -> Any:
     """1 for each element that makes a term. Zeros add no error, which matters if most are."""
     if is_scalar(x):
         return 1
     if not is_inexact(x.dtype):  # it may be an index
         return abs(x)
-    if 2 * int(xp.count_nonzero(x)) < x.size:
+    if 2 * int(np.count_nonzero(x)) < x.size:
         return (x != 0).astype(FLOAT64)
-    return xp.broadcast_to(xp.ones((), FLOAT64), x.shape)
+    return np.broadcast_to(np.ones((), FLOAT64), x.shape)
 
 
 def _sum_of(
-    value: Array, size: Array, count: Array, dtype: np.dtype, unspecified: Array | None
+    value: np.ndarray,
+    size: np.ndarray,
+    count: np.ndarray,
+    dtype: np.dtype,
+    unspecified: np.ndarray | None,
 ) -> Expected:
     """`size` is the sum of the terms' absolute values, and `count` their number."""
     if (size < 0).any():  # a negative bound would pass anything
@@ -217,10 +217,10 @@ def _sum_of(
     unit = roundoff(accumulator) * (1 if dtype == FLOAT32 else 2)
     underflow = 4 * float(limits.smallest_subnormal)
 
-    def slack(block: Block) -> Array:
+    def slack(block: Block) -> np.ndarray:
         return (count[block] + SPARE_ROUNDINGS) * unit * size[block] + count[block] * underflow
 
-    def may_be_lost(block: Block) -> Array:
+    def may_be_lost(block: Block) -> np.ndarray:
         overflows = size[block] + slack(block) > float(limits.max)
         return overflows if unspecified is None else overflows | unspecified[block]
 
@@ -228,12 +228,12 @@ def _sum_of(
     return Expected(value, slack=slack, may_be_lost=may_be_lost, terms=terms)
 
 
-def _close_to(value: Array, dtype: np.dtype, xp: ModuleType) -> Expected:
+def _close_to(value: np.ndarray, dtype: np.dtype) -> Expected:
     total = finite = 0.0
-    for block in blocks(value.shape, xp):
+    for block in blocks(value.shape):
         sizes = abs(widen(value[block]))
-        counted = xp.isfinite(sizes)
-        total += float(xp.where(counted, sizes, 0).sum())
+        counted = np.isfinite(sizes)
+        total += float(np.where(counted, sizes, 0).sum())
         finite += int(counted.sum())
     typical, unit = total / max(finite, 1), CLOSE_ROUNDINGS * roundoff(_accumulator(dtype))
     return Expected(value, slack=lambda block: unit * (abs(widen(value[block])) + typical))
