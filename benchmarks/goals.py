@@ -25,8 +25,9 @@ class Goal(NamedTuple):
         least: float = -math.inf,
         most: float = math.inf,
     ) -> Self:
-        """A goal that every case must meet. Its figure is the worst one."""
-        worst = (max if most < math.inf else min)(figures, key=figures.__getitem__)
+        """A goal that every case must meet. Its figure is the worst one, or a NaN."""
+        sign = 1 if most < math.inf else -1
+        worst = max(figures, key=lambda name: (math.isnan(figures[name]), sign * figures[name]))
         misses = sum(not least <= figure <= most for figure in figures.values())
         note = f"{misses} of {len(figures)} miss; worst: {worst}"
         return cls(label, figures[worst], least, most, note)

@@ -52,7 +52,7 @@ class Plan:
         return replace(self, launches=tuple(map(rename, self.launches)))
 
     def __repr__(self) -> str:
-        lines = [*map(str, self.launches), f"workspace: {self.workspace_bytes} bytes"]
+        lines = [*map(str, self.launches), f"workspace: {self.workspace_bytes:,} bytes"]
         return f"{self.method}: {self.reason}\n" + textwrap.indent("\n".join(lines), "  ")
 
 

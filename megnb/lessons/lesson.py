@@ -45,7 +45,7 @@ class Lesson:
         self.backend = parameters.word("backend", backend, backends.NAMES)
         self.dtypes = parameters.words("dtypes", dtypes, [dtype.name for dtype in COPYABLE]) or None
         self.workloads = str(workloads) or None
-        self.peers = parameters.word("peers", peers, ("none", *roles.PEERS))
+        self.peers = parameters.word("peers", peers, roles.PEER_CHOICES)
         self.seed = parameters.natural("seed", seed)
         if self.workloads:
             workload_sets.load(self.workloads)

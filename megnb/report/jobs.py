@@ -17,8 +17,7 @@ from megnb.problems.base import COPYABLE
 from megnb.report import shipped
 from megnb.suites import catalogue, workloads
 from megnb.suites.workloads.entries import FAMILIES, nearest
-
-PEERS = ("none", "eager", "compiled")
+from megnb.timing.roles import PEER_CHOICES
 
 _RESERVED = ("index", "compare")  # the report's own pages
 
@@ -107,7 +106,7 @@ def _validated(options: Options, with_families: bool) -> Options:
     if options.suite and with_families:
         _require("--suite", options.suite, (*catalogue.SUITES, "full"))
     if options.peers:
-        _require("--peers", options.peers, PEERS)
+        _require("--peers", options.peers, PEER_CHOICES)
     for dtype in options.dtypes:
         _require("--dtype", dtype, [each.name for each in COPYABLE])
     if options.workloads in ("", *workloads.NAMES):

@@ -18,10 +18,10 @@ from megnb.suites.case import Case, Entry
 from megnb.timing import bulk, ceilings, contenders, operands, roles, selection, warm
 from megnb.timing.contenders import Contender, Impl
 from megnb.timing.results import Timings
+from megnb.timing.roles import PEER_CHOICES
 from megnb.timing.rows import rows_of
 from megnb.timing.trial import Outcome, Trial
 
-PEER_CHOICES = ("none", *roles.PEERS)
 EMULATED = Cost(bytes=16 * 2**20, flops=10**8)  # about a second for each call
 CASE_SECONDS, RUN_SECONDS = 0.05, 10.0  # of sampling for each contender, whichever is less
 

@@ -2,6 +2,7 @@
 
 import html
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 from typing import Any
@@ -12,12 +13,12 @@ from megnb.checking import CheckError
 from megnb.records import CeilingRecord, TimingRecord
 from megnb.timing import roles
 
-SHOWN_ROWS = 120
+SHOWN_ROWS = 200
 SHOWN_FAILURES = 10
 NOTE_LENGTH = 240
 
 _EMULATED = "Emulated on the CPU: these times say nothing about a GPU's."
-_WORDS = ("workload", "operator", "type", "implementation", "note")
+_WORDS = ("workload", "type", "impl", "note")
 
 
 class Timings:
@@ -72,10 +73,12 @@ class Timings:
         return self if other == 0 else NotImplemented  # for `sum`
 
     def __repr__(self) -> str:
-        return "\n".join(filter(None, [self._summary(), self._table("simple")]))
+        tables = (f"{name}\n{table}" for name, table in self._tables("simple"))
+        return "\n\n".join([self._summary(), *tables])
 
     def _repr_html_(self) -> str:
-        return f"<p>{html.escape(self._summary())}</p>\n{self._table('html')}"
+        tables = (f"<h4>{html.escape(name)}</h4>{x}" for name, x in self._tables("html"))
+        return "\n".join([f"<p>{html.escape(self._summary())}</p>", *tables])
 
     def _summary(self) -> str:
         timed = [row for row in self.records if row.status == "timed"]
@@ -87,40 +90,35 @@ class Timings:
         if any(row.backend == "cpu" for row in timed):
             words.append(_EMULATED)
         if len(self) > SHOWN_ROWS:
-            words.append(f"The table stops at {SHOWN_ROWS} rows; to_frame() has them all.")
+            words.append(f"The tables stop at {SHOWN_ROWS} rows; to_frame() has them all.")
         return " ".join(words)
 
-    def _table(self, style: str) -> str:
-        """Cases with a failure come first, and within a case the fastest does."""
+    def _tables(self, style: str) -> list[tuple[str, str]]:
+        """One for each operator. Cases with a failure come first, and within a case the fastest."""
         grouped = itertools.groupby(self.records, lambda x: (x.operator, x.workload, x.case))
         cases = [sorted(rows, key=lambda x: (x.cold_us is None, x.cold_us)) for _, rows in grouped]
         cases.sort(key=lambda rows: not any(map(roles.is_failure, rows)))
         ranked = ((row, rows[0]) for rows in cases for row in rows)
-        lines = [_cells(*pair) for pair in itertools.islice(ranked, SHOWN_ROWS)]
-        if not lines:
-            return ""
-        names = [name for name in lines[0] if any(line[name] for line in lines)]
-        if len({line["operator"] for line in lines}) == 1:
-            names.remove("operator")
-        return str(
-            tabulate(
-                [[line[name] for name in names] for line in lines],
-                names,
-                style,
-                disable_numparse=True,
-                colalign=["left" if name in _WORDS else "right" for name in names],
-            )
-        )
+        lines = defaultdict(list)
+        for row, best in itertools.islice(ranked, SHOWN_ROWS):
+            lines[row.operator].append(_cells(row, best))
+        return [(operator, _table(own, style)) for operator, own in lines.items()]
+
+
+def _table(lines: list[dict[str, str]], style: str) -> str:
+    names = [name for name in lines[0] if any(line[name] for line in lines)]
+    rows = [[line[name] for name in names] for line in lines]
+    sides = ["left" if name in _WORDS else "right" for name in names]
+    return str(tabulate(rows, names, style, disable_numparse=True, colalign=sides))
 
 
 def _cells(row: TimingRecord, best: TimingRecord) -> dict[str, str]:
     cold = row.cold_us if row.backend == "cuda" else None
     note = "; ".join(row.flags) if row.status == "timed" else f"{row.status}: {row.message}"
     return {
-        "operator": row.operator,
         "workload": row.workload,
         "type": row.dtype,
-        "implementation": row.impl,
+        "impl": row.impl,
         "emulated µs": "" if cold else _figure(row.cold_us, 0),
         "cold µs": _figure(cold),
         "spread µs": _figure(cold and row.spread_us, 2),

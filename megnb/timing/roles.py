@@ -4,6 +4,7 @@ from megnb.records import TimingRecord
 
 OURS, NAIVE, EAGER, COMPILED = "megnb", "naive", "eager", "compiled"
 PEERS = (EAGER, COMPILED)
+PEER_CHOICES = ("none", *PEERS)  # of the `peers` option
 
 
 def is_failure(record: TimingRecord) -> bool:

@@ -58,7 +58,7 @@ def plan(problem: LocalProblem, request: Request) -> Plan | None:
     launch = Launch(
         variant, a.blocks, a.threads, (*OPERANDS[problem.pass_], geometry), a.shared_bytes
     )
-    reason = f"each weight serves only {problem.batch} sample(s), so the filter is moved once"
+    reason = f"a batch of {problem.batch} hardly reuses a weight, so the filter is moved once"
     return Plan("streamed", reason, (launch,))
 
 

@@ -127,5 +127,6 @@ def _reason(pass_: Pass, t: Tiling) -> str:
     tile = f"{t.rows * t.warps_m}×{t.columns * t.warps_n}"
     return (
         f"each weight serves {pass_.problem.batch} samples, so a block computes a {tile} tile at "
-        f"{t.positions} position(s) by {pass_.math}; the lowest estimate is for {settings}"
+        f"{t.positions} position{'s' * (t.positions > 1)} by {pass_.math}; "
+        f"the lowest estimate is for {settings}"
     )
