@@ -12,7 +12,7 @@ from megnb.problems.base import Spec
 
 THREADS = 256  # sum.cu's kSumThreads
 SECTOR_RESULTS = 8  # neighbouring results that a block serves at least, to read whole sectors
-TERMS_PER_THREAD = 8  # one batch of loads; fewer would leave threads idle
+TERMS_PER_THREAD = 4  # or twice that in a slice, which is still one batch of loads to wait for
 LONGEST_CHAIN = 64  # terms for one thread, beyond which another launch costs less than waiting
 
 
