@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import pandas as pd
 import torch
@@ -11,8 +11,9 @@ from sklearn.model_selection import train_test_split
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
 
-from megnb import backends
+from megnb import backends, records
 from megnb.plots.contenders import OURS
+from megnb.timing import roles
 
 BATCH = 64
 _BRIGHTEST = 16
@@ -108,3 +109,12 @@ def accuracies(
         for impl, curve in curves.items()
     }
     return pd.DataFrame(columns, stages)
+
+
+def announce(claims: Mapping[str, bool], device: str) -> None:
+    """Print whether each claim holds, and hand that to the report that may be running."""
+    for claim, holds in claims.items():
+        print("passed" if holds else "FAILED", claim, sep=": ")
+        status: Literal["passed", "failed"] = "passed" if holds else "failed"
+        about = "training", roles.OURS, device, "claims", claim, "float32"
+        records.journal([records.CheckRecord(*about, status, exact=True)])

@@ -94,11 +94,17 @@ def checked_error(
 
 
 def table(costs: Sequence[StepCost]) -> pd.DataFrame:
-    frame = pd.DataFrame(costs).set_index(["precision", "impl"])
-    ours = frame["milliseconds"].xs("megnb", level="impl")
-    frame.insert(1, "over megnb", frame["milliseconds"].div(ours, level="precision").round(1))
-    frame["error"] = frame["error"].map("{:.1e}".format)
-    return frame.round({"milliseconds": 2, "peak_megabytes": 0})
+    ours = {cost.precision: cost.milliseconds for cost in costs if cost.impl == "megnb"}
+    rows = {
+        (cost.precision, cost.impl): {
+            "ms": f"{cost.milliseconds:.2f}",
+            "÷ megnb": f"{cost.milliseconds / ours[cost.precision]:.1f}",
+            "peak MB": f"{cost.peak_megabytes:,.0f}",
+            "error": f"{cost.error:.1e}",
+        }
+        for cost in costs
+    }
+    return pd.DataFrame.from_dict(rows, orient="index")
 
 
 def _time(step: Step) -> float:

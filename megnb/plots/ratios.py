@@ -94,7 +94,7 @@ def changes(rows: Iterable[tuple[str, float | None, float | None, str]]) -> Plot
     log_axis(axes.xaxis, [1, *(pair[2] for pair in pairs)], "new time ÷ old time", unit="×")
     if axes.get_xlim()[1] < 5 * axes.get_xlim()[0]:
         ticks = (0.25, 0.33, 0.5, 0.67, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2, 3, 4)
-        axes.set(xticks=ticks, xlim=axes.get_xlim())
+        axes.set(xticks=ticks, xlim=(min(0.8, pairs[-1][2]) / 1.05, max(1.25, pairs[0][2]) * 1.05))
     axes.axvline(1, color=INK, linewidth=1.2, zorder=1.8)
     if few:
         label_rows(axes, labels)

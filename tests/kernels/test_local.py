@@ -126,7 +126,7 @@ def layer_plan(batch, **keywords):
 
 
 def test_a_plan_says_what_it_launches_and_why():
-    assert repr(layer_plan(1)).startswith("streamed: each weight serves only 1 sample")
+    assert repr(layer_plan(1)).startswith("streamed: a batch of 1 hardly reuses a weight")
     assert "forward_tiled<float, 1, 2, true, true><<<" in repr(layer_plan(32, backend="cpu"))
     assert "by FMA" in repr(layer_plan(32, backend="cpu:t4"))
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -30,3 +32,14 @@ def test_a_wrong_step_gets_no_time(wrong):
     expected = [torch.ones(3), torch.ones(2)]
     with pytest.raises(AssertionError, match="mine is off by"):
         training_step.checked_error("mine", [expected[0], expected[1] * wrong], expected, 5e-3)
+
+
+def test_the_notebooks_claims_are_a_reports_checks(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("MEGNB_JOURNAL", str(journal := tmp_path / "journal"))
+    training.announce({"It learns": True, "It flies": False}, "cpu")
+    assert capsys.readouterr().out == "passed: It learns\nFAILED: It flies\n"
+    rows = [json.loads(line)[1] for line in journal.read_text().splitlines()]
+    assert [(x["case"], x["status"]) for x in rows] == [
+        ("It learns", "passed"),
+        ("It flies", "failed"),
+    ]
