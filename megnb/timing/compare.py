@@ -8,7 +8,7 @@ from typing import Literal, Protocol, TypeVar
 from megnb.records import CheckRecord, TimingRecord
 from megnb.timing import noise, roles
 
-DEFAULT_THRESHOLD = 7.0  # percent; benchmarks/compare_error_rates.py measures how it does
+DEFAULT_THRESHOLD = 9.0  # percent; benchmarks/compare_error_rates.py measures how it does
 SIGNIFICANCE = 0.01  # of the one-sided Mann-Whitney test; five samples a side can reach it
 
 Verdict = Literal["faster", "slower", "same", "unclear"]

@@ -16,7 +16,7 @@ from megnb.timing import bulk
 BEFORE, AFTER = 0, 1
 
 # Where its arrays lie changes a kernel's time by up to 0.5 µs, which is a tenth of a short one's.
-PLACEMENTS, SMALL_BYTES = 16, 4 * 2**20
+PLACEMENTS, SMALL_BYTES = 16, 32 * 2**20
 
 _INDEPENDENT = (Normal, Uniform, RandomBits)  # generators whose values can be rearranged
 
@@ -58,8 +58,14 @@ class Operands:
 
 def placements(call: Call, backend: Backend, seed: int) -> list[Operands]:
     """One set of operands or, if their place in memory would show in the time, many."""
-    is_small = backend.name == "cuda" and footprint(call) <= SMALL_BYTES
-    return [Operands(call, backend, seed) for _ in range(PLACEMENTS if is_small else 1)]
+    on_gpu = backend.name == "cuda"
+    count = placement_count(footprint(call), bulk.free_bytes(backend)) if on_gpu else 1
+    return [Operands(call, backend, seed) for _ in range(count)]
+
+
+def placement_count(case_bytes: int, free_bytes: int) -> int:
+    """The copies must leave half of the free memory to workspaces and peers."""
+    return PLACEMENTS if case_bytes <= min(SMALL_BYTES, free_bytes // (2 * PLACEMENTS)) else 1
 
 
 def footprint(call: Call) -> int:

@@ -58,6 +58,13 @@ def test_an_impl_that_remembers_only_its_last_call_gets_no_figure(backend):
     assert outcome_of(remembering, backend).status == "wrong"
 
 
+@pytest.mark.parametrize(
+    ("case_mib", "free_mib", "copies"), [(5, 8000, 16), (32, 8000, 16), (33, 8000, 1), (5, 100, 1)]
+)
+def test_cases_of_a_few_microseconds_are_copied_if_there_is_room(case_mib, free_mib, copies):
+    assert operands.placement_count(case_mib * 2**20, free_mib * 2**20) == copies
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("batch", "copies"), [(1, 16), (1000, 1)])
 def test_only_small_cases_are_copied(backend, batch, copies):
