@@ -39,7 +39,9 @@ def text() -> str:
 def _host_compiler() -> str:
     from megnb.backends.cpu import compiler
 
-    return compiler.find().version
+    found = compiler.find()
+    version = found.version.strip('"')  # it is a C string
+    return f"{found.command[0]}, version {version}"
 
 
 def _status(describe: Callable[[], str]) -> str:
