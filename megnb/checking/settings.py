@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from megnb.operators.call import in_types
 from megnb.operators.operator import Operator
 from megnb.problems.base import is_integer
-from megnb.suites.case import Case, Entry, Generator, case_of, dtype_of
+from megnb.suites.case import Case, Entry, Generator, case_of, dtype_of, in_types
 
 
 class CaseSettings:

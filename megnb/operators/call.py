@@ -6,7 +6,6 @@ import inspect
 import re
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -205,18 +204,6 @@ class Call:
 
 def takes_out(impl: Callable[..., Any]) -> bool:
     return "out" in _parameters_of(impl)
-
-
-def in_types(cases: Sequence[Case], dtypes: Sequence[np.dtype]) -> list[Case]:
-    """Repeat each case that leaves its type open in all of `dtypes`, and filter the others."""
-    chosen = []
-    for case in cases:
-        fixed = case.dtypes.get(0, getattr(case.layouts[0], "dtype", None))
-        if fixed is None:
-            chosen += [replace(case, dtypes={0: dtype, **case.dtypes}) for dtype in dtypes]
-        elif fixed in dtypes:
-            chosen.append(case)
-    return chosen
 
 
 def _parameters_of(impl: Callable[..., Any]) -> Any:

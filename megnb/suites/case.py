@@ -1,7 +1,7 @@
 """One call to an operator, described without its values."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -87,6 +87,18 @@ class Case:
 
 def case_of(value: Case | Sequence[Entry]) -> Case:
     return value if isinstance(value, Case) else Case(value)
+
+
+def in_types(cases: Sequence[Case], dtypes: Sequence[np.dtype]) -> list[Case]:
+    """Repeat each case that leaves its type open in all of `dtypes`, and filter the others."""
+    chosen = []
+    for case in cases:
+        fixed = case.dtypes.get(0, getattr(case.layouts[0], "dtype", None))
+        if fixed is None:
+            chosen += [replace(case, dtypes={0: dtype, **case.dtypes}) for dtype in dtypes]
+        elif fixed in dtypes:
+            chosen.append(case)
+    return chosen
 
 
 def is_scalar(value: Any) -> bool:
