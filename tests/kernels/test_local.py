@@ -131,6 +131,13 @@ def test_a_plan_says_what_it_launches_and_why():
     assert "by FMA" in repr(layer_plan(32, backend="cpu:t4"))
 
 
+@pytest.mark.parametrize(("channels", "reason"), [(0, "no terms"), (2**31, "32-bit indices")])
+def test_a_plan_that_falls_back_to_the_naive_kernel_says_why(channels, reason):
+    shapes = (8, channels, 1, 1), (1, 1, channels, 1, 1, 2)
+    plan = megnb.local_forward.plan(*(Spec(x, np.dtype("f")) for x in shapes))
+    assert plan.method == "naive" and reason in plan.reason
+
+
 def test_a_tiny_layer_is_one_launch():
     assert len(layer_plan(32).launches) == 1
 

@@ -25,20 +25,22 @@ _SETTINGS: dict[str, Mapping[str, Sequence[int]]] = {
 def plan(problem: LocalProblem, request: Request) -> Plan:
     method = request.algo.method
     request.algo.require(["naive", *_SETTINGS], **_SETTINGS.get(method, {}))
-    if method == "naive" or not _suits_tuned_kernels(problem):
-        return _naive(problem, request)
+    if method == "naive":
+        return _naive(problem, request, "one thread for each result")
+    if not (problem.src.size and problem.filter.size):
+        return _naive(problem, request, "there are no terms to sum")
+    if not _counts_in_32_bits(problem):
+        return _naive(problem, request, "the tuned kernels' 32-bit indices cannot cover this layer")
     if method == "auto":
         method = "streamed" if problem.batch <= STREAMED_BATCH else "tiled"
     found = streamed.plan(problem, request) if method == "streamed" else _tiled(problem, request)
     if found is None and request.algo.method != "auto":
         raise ValueError(f"algo {method!r} with these settings does not fit this problem and card")
-    return found or _naive(problem, request)
+    return found or _naive(problem, request, f"no {method} kernel fits this problem and card")
 
 
-def _suits_tuned_kernels(problem: LocalProblem) -> bool:
-    """They need terms to sum, and count in 32 bits within a sample or a position's weights."""
-    if not (problem.src.size and problem.filter.size):
-        return False
+def _counts_in_32_bits(problem: LocalProblem) -> bool:
+    """The tuned kernels do so within a sample or a position's weights."""
     weights = problem.depth * problem.out_channels
     samples = [math.prod(x.shape[1:]) for x in (problem.src, problem.dst)]
     return max(weights, *samples, problem.batch, reach(problem)) <= INT32_ROOM
@@ -54,10 +56,10 @@ def _tiled(problem: LocalProblem, request: Request) -> Plan | None:
     return found and plan_staged(lambda *_: found, problem, request, ["filter"], [])
 
 
-def _naive(problem: LocalProblem, request: Request) -> Plan:
+def _naive(problem: LocalProblem, request: Request, reason: str) -> Plan:
     index, count = request.index_type(reach(problem)), problem.outputs[0].size
     variant = Variant("local/naive.cu", f"{problem.pass_}_naive", (c_type(problem.dtype), index))
     geometry = variant.pack("Layer", index, **layer_members(problem)), pack_index(count, index)
     arguments = (*OPERANDS[problem.pass_], *geometry)
     launch = Launch(variant, stride_loop_blocks(count), THREADS, arguments)
-    return Plan("naive", "one thread for each result", (launch,))
+    return Plan("naive", reason, (launch,))
