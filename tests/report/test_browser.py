@@ -14,6 +14,7 @@ PIXELS = """async image => {
   canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
   return canvas.toDataURL();
 }"""
+HIDDEN_PIXELS = "all => Math.max(...all.map(box => box.scrollHeight - box.clientHeight))"
 
 
 @pytest.fixture
@@ -50,6 +51,7 @@ def test_a_report_opens_with_no_network_request(page, command, tmp_path):
     page.locator(".tile", has_text="lsq").click()
     page.wait_for_url("**/lsq.html")
     assert_pictures_show()
+    assert page.eval_on_selector_all(".rich", HIDDEN_PIXELS) == 0  # only a table may scroll
     code = page.locator("details.code").first
     assert not code.locator("pre").is_visible()
     code.locator("summary").click()
