@@ -102,7 +102,7 @@ class Changes:
 
 def _row(change: Change) -> tuple[str, ...]:
     old, new = change.old, change.new
-    judgement = (f"{change.percent:+.1f}%", change.verdict) if change.verdict else ("", "")
+    judgement = (f"{change.percent:+z.1f}%", change.verdict) if change.verdict else ("", "")
     return new.operator, new.impl, case(new), _time(old), _time(new), *judgement
 
 

@@ -31,6 +31,11 @@ def test_each_case_gets_a_verdict_and_a_slowdown_fails(compare, make, tmp_path):
     assert compare(old, new, "--threshold", "20").exit_code == 0
 
 
+def test_a_change_that_rounds_to_zero_has_no_minus(compare, make):
+    old, new = (make.run(make.timing(time=time)) for time in (100, 99.99))
+    assert "+0.0%" in compare(old, new).output
+
+
 def test_a_run_passes_against_itself_even_strictly(compare, make):
     run = make.run(make.check(), make.timing(time=10))
     assert compare(run, run, "--strict").exit_code == 0
