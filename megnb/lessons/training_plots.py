@@ -41,10 +41,8 @@ def learning_curves(training: Mapping[str, Curve], tuning: Mapping[str, Curve], 
     for first_epoch, curves in ((1, training), (switch + 1, tuning)):
         for impl, curve in reversed(list(curves.items())):
             epochs = range(first_epoch, first_epoch + len(curve.loss))
-            # Hollow and larger, so that a peer stays visible where the curves coincide.
-            style = {"markersize": 4} if impl == "megnb" else {"fillstyle": "none", "markersize": 9}
-            OURS[impl].draw(losses, epochs, curve.loss, linestyle="-", **style)
-            OURS[impl].draw(accuracies, epochs, curve.accuracy, linestyle="-", **style)
+            OURS[impl].draw(losses, epochs, curve.loss, **_curve_style(impl))
+            OURS[impl].draw(accuracies, epochs, curve.accuracy, **_curve_style(impl))
     every_loss = [loss for curve in (*training.values(), *tuning.values()) for loss in curve.loss]
     log_axis(losses.yaxis, every_loss, "cross-entropy (nats)")
     accuracies.yaxis.set_major_locator(MaxNLocator(steps=[1, 2, 5, 10]))
@@ -57,7 +55,7 @@ def learning_curves(training: Mapping[str, Curve], tuning: Mapping[str, Curve], 
         for text, side in (("float32  ", "right"), (f"  {bits} bits", "left")):
             where = axes.get_xaxis_transform()
             axes.text(switch + 0.5, height, text, transform=where, ha=side, size=9, color=MUTED)
-    plot.key(OURS[impl].entry(linestyle="-") for impl in training)
+    plot.key(OURS[impl].entry(**_curve_style(impl)) for impl in training)
     return plot
 
 
@@ -101,6 +99,12 @@ def step_costs(costs: Sequence[StepCost]) -> Plot:
         axes.set(xlabel=unit, xlim=(0, 1.12 * max(values)))
         label_rows(axes, [f"{cost.precision}: {OURS[cost.impl].label}" for cost in costs])
     return plot
+
+
+def _curve_style(impl: str) -> dict[str, Any]:
+    """A peer's marks are hollow and larger, so that they stay visible where the curves coincide."""
+    marks = {"markersize": 4} if impl == "megnb" else {"fillstyle": "none", "markersize": 9}
+    return {"linestyle": "-", **marks}
 
 
 def _mosaic(axes: Axes, tiles: np.ndarray, **colouring: Any) -> None:
