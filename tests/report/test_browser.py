@@ -51,7 +51,7 @@ def test_a_report_opens_with_no_network_request(page, command, tmp_path):
     page.locator(".tile", has_text="lsq").click()
     page.wait_for_url("**/lsq.html")
     assert_pictures_show()
-    assert page.eval_on_selector_all(".rich", HIDDEN_PIXELS) == 0  # only a table may scroll
+    assert page.eval_on_selector_all(".rich, .rich table", HIDDEN_PIXELS) == 0
     code = page.locator("details.code").first
     assert not code.locator("pre").is_visible()
     code.locator("summary").click()
