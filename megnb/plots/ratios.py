@@ -74,8 +74,13 @@ def speedups(records: Iterable[TimingRecord]) -> Plot:
     return plot
 
 
-def changes(rows: Iterable[tuple[str, float | None, float | None, str]]) -> Plot:
-    """New time over old, from rows of (label, old_us, new_us, verdict)."""
+def changes(
+    rows: Iterable[tuple[str, float | None, float | None, str]], *, threshold: float | None = None
+) -> Plot:
+    """New time over old, from rows of (label, old_us, new_us, verdict).
+
+    `threshold`, in percent, is marked on both sides.
+    """
     question = "Which cases got faster, and which slower?"
     pairs = [(label, old, new / old, verdict) for label, old, new, verdict in rows if old and new]
     if not pairs:
@@ -91,18 +96,29 @@ def changes(rows: Iterable[tuple[str, float | None, float | None, str]]) -> Plot
         ratios = [ratio for _, (_, _, ratio, _) in own]
         places = [row if few else old for row, (_, old, _, _) in own]
         look.draw(axes, ratios, places, zorder=2 + (look != _VERDICTS["same"]))
-    log_axis(axes.xaxis, [1, *(pair[2] for pair in pairs)], "new time ÷ old time", unit="×")
-    if axes.get_xlim()[1] < 5 * axes.get_xlim()[0]:
-        ticks = (0.25, 0.33, 0.5, 0.67, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2, 3, 4)
-        axes.set(xticks=ticks, xlim=(min(0.8, pairs[-1][2]) / 1.05, max(1.25, pairs[0][2]) * 1.05))
-    axes.axvline(1, color=INK, linewidth=1.2, zorder=1.8)
+    _ratio_axis(axes, [pair[2] for pair in pairs], threshold)
     if few:
         label_rows(axes, labels)
     else:
         log_axis(axes.yaxis, (pair[1] for pair in pairs), "old time (µs)")
     counted = (look._replace(label=f"{look.label} ({len(own):,})") for look, own in marks.items())
-    plot.key(look.entry() for look in counted)
+    entries = [look.entry() for look in counted]
+    if threshold:
+        entries.append(Look(f"threshold of {threshold:g}%", MUTED, "").entry(linestyle="--"))
+    plot.key(entries)
     return plot
+
+
+def _ratio_axis(axes: Axes, ratios: list[float], threshold: float | None) -> None:
+    limits = [1 / (1 + threshold / 100), 1 + threshold / 100] if threshold else []
+    shown = [1, *ratios, *limits]
+    log_axis(axes.xaxis, shown, "new time ÷ old time", unit="×")
+    if axes.get_xlim()[1] < 5 * axes.get_xlim()[0]:
+        ticks = (0.25, 0.33, 0.5, 0.67, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2, 3, 4)
+        axes.set(xticks=ticks, xlim=(min(0.8, *shown) / 1.05, max(1.25, *shown) * 1.05))
+    axes.axvline(1, color=INK, linewidth=1.2, zorder=1.8)
+    for limit in limits:
+        axes.axvline(limit, color=MUTED, linewidth=1, linestyle="--", zorder=1.8)
 
 
 def _gains(field: Field, rivals: list[str]) -> Iterable[_Gain]:

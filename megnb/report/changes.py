@@ -90,12 +90,13 @@ class Changes:
             for c in self.comparison.changes
             if c.old.backend == c.new.backend
         ]
+        threshold = None if self.comparison.unjudged else self.comparison.threshold
         old, new = findings.setting(self.old), findings.setting(self.new)
         settings = [(label, old.get(label, ""), new.get(label, "")) for label in old | new]
         return render(
             "compare.html",
             changes=self,
-            picture=Picture.of(plots.changes(rows)),
+            picture=Picture.of(plots.changes(rows, threshold=threshold)),
             settings=Table(("", "old", "new"), settings),
         )
 

@@ -154,6 +154,15 @@ def test_changes_are_new_over_old():
     assert marks(figure, "no verdict (1)") == [(0.5, 1)]
 
 
+def test_the_threshold_is_in_view_on_both_sides():
+    figure = plots.changes([("a", 10, 10, "same")], threshold=60)
+    (axes,) = figure.axes
+    dashed = [line.get_xdata()[0] for line in axes.lines if line.get_linestyle() == "--"]
+    assert dashed == [0.625, 1.6]
+    assert axes.get_xlim()[0] < 0.625 and axes.get_xlim()[1] > 1.6
+    assert "threshold of 60%" in words(figure)
+
+
 def test_thousands_of_records_all_fit_in_a_small_image():
     times = [timing("megnb", 10 + n, f"w{n}", floor_us=9 + n) for n in range(2000)]
     for figure, label in (
