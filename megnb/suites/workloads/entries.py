@@ -16,6 +16,10 @@ from megnb.suites.layouts import dense_strides
 
 REQUIRED = None  # in place of a setting's default
 
+# Other libraries' names for types, whose nearest by spelling would be the wrong one.
+_SYNONYMS = {"float": "float32", "half": "float16", "double": "float64", "int": "int32"}
+_SYNONYMS |= {"fp16": "float16", "fp32": "float32", "fp64": "float64", "bf16": "bfloat16"}
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -41,7 +45,8 @@ class Workload:
 def nearest(word: str, valid: Collection[str]) -> str:
     """The end of a message that refuses `word`."""
     listing = f"one of {', '.join(valid)}"
-    if close := difflib.get_close_matches(word.lower(), valid, n=1, cutoff=0.5):
+    meant = _SYNONYMS.get(word.lower(), word.lower())
+    if close := difflib.get_close_matches(meant, valid, n=1, cutoff=0.5):
         return f": did you mean {close[0]!r}? It must be {listing}"
     return f": it must be {listing}"
 

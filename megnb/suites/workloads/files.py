@@ -56,12 +56,21 @@ class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text, keeps `<<` merges and refuses a repeated key."""
 
     def peek(self, index: int = 0) -> str:
-        """YAML allows a tab anywhere but in indentation, where PyYAML takes only spaces."""
+        """PyYAML takes only spaces, but YAML allows a tab anywhere but in indentation.
+
+        No-break spaces come with text that was copied from a web page.
+        """
         character = super().peek(index)
-        return " " if character == "\t" and not self._indents(index) else character
+        is_blank = character == "\xa0" or (character == "\t" and not self._indents(index))
+        return " " if is_blank else character
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        if self.peek() == "\t":
+            raise ValueError(f"line {self.line + 1} is indented with a tab, but YAML needs spaces")
 
     def _indents(self, index: int) -> bool:
-        if self.column + index:
+        if self.flow_level or self.column + index:
             return False
         while (character := super().peek(index)) in " \t":
             index += 1
