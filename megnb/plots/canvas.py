@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
+from matplotlib import font_manager, rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -139,8 +140,20 @@ def number(value: float) -> str:
 
 def literal(name: str, lines: int = 1) -> str:
     """Fit a user's name into `lines` short lines, as text and never as mathematics."""
-    name = " ".join(name.split())
+    name = _drawable(" ".join(name.split()))
     room = _NAME_LENGTH * lines
     if len(name) > room:
         name = f"{name[: room // 2]}…{name[1 - room // 2 :]}"
     return textwrap.fill(name, _NAME_LENGTH + 8).replace("$", r"\$")
+
+
+def _drawable(text: str) -> str:
+    """Escape what matplotlib's fonts lack, which it would draw as boxes that all look alike."""
+    if text.isascii():
+        return text
+    families = (font_manager.FontProperties(family=[name]) for name in rcParams["font.family"])
+    fonts = [font_manager.get_font(font_manager.findfont(family)) for family in families]
+    return "".join(
+        letter if any(font.get_char_index(ord(letter)) for font in fonts) else ascii(letter)[1:-1]
+        for letter in text
+    )

@@ -203,3 +203,10 @@ def test_plots_stay_away_from_pyplot_so_that_they_show_once():
     code = "import sys, megnb.plots as p; p.errors([]).encode(); print(sorted(sys.modules))"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert "'matplotlib.figure'" in modules and "'matplotlib.pyplot'" not in modules
+
+
+@pytest.mark.filterwarnings("error")
+def test_letters_that_the_font_lacks_are_escaped_rather_than_drawn_as_boxes():
+    figure = plots.timings([timing("café", 10, "卷积 🚀"), timing("café", 20, "слой")])
+    figure.encode()
+    assert {"café", r"\u5377\u79ef \U0001f680", "слой"} <= set(words(figure).splitlines())
