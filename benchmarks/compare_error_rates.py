@@ -23,6 +23,7 @@ import megnb
 from megnb import backends
 from megnb.operators import OPERATORS
 from megnb.operators.call import Call
+from megnb.report.results import NotebookRun
 from megnb.timing import roles
 from megnb.timing.compare import DEFAULT_THRESHOLD, Change, Run, compare
 
@@ -46,7 +47,8 @@ def time_once(workloads: str, planted: bool) -> SimpleNamespace:
         results = bench.run([call.case])
         results.assert_passed()
         timings += results.records
-    return SimpleNamespace(checks=[], timings=timings, slowdowns=slowdowns)
+    notebook = NotebookRun(workloads, timings=timings)
+    return SimpleNamespace(notebooks=[notebook], slowdowns=slowdowns)
 
 
 def in_new_process(workloads: str, path: Path, *options: str) -> SimpleNamespace:

@@ -1,6 +1,7 @@
 """Show how two runs compare: as text for the terminal, and as a page."""
 
-from collections import Counter
+import functools
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 from megnb import plots
@@ -11,6 +12,7 @@ from megnb.report.rendering import Picture, render
 from megnb.report.results import Run
 from megnb.report.tables import Table, count, microseconds, printable
 from megnb.timing.compare import Change, Comparison, compare
+from megnb.timing.pairing import identity
 
 _ORDER = ("slower", "faster", "unclear", "same", None)
 _MOST_PRINTED = 30  # rows of each list of cases; the page has them all
@@ -58,7 +60,8 @@ class Changes:
         judged = any(change.verdict for change in changes)
         headers = ("operator", "implementation", "case", "old µs", "new µs", "change", "verdict")
         columns = slice(None if judged else -2)
-        return Table(headers[columns], [_row(change)[columns] for change in changes], range(3, 6))
+        rows = [self._row(change)[columns] for change in changes]
+        return Table(headers[columns], rows, range(3, 6))
 
     @property
     def cases(self) -> dict[str, Table]:
@@ -69,7 +72,9 @@ class Changes:
             "Newly passing": self.comparison.newly_passing,
             "Added": self.comparison.added,
         }
-        return {f"{title} ({len(rows):,})": _cases(rows) for title, rows in lists.items() if rows}
+        return {
+            f"{title} ({len(rows):,})": self._list(rows) for title, rows in lists.items() if rows
+        }
 
     def text(self) -> str:
         parts = [f"old: {_label(self.old)}\nnew: {_label(self.new)}"]
@@ -86,7 +91,12 @@ class Changes:
     def page(self) -> bytes:
         # A ratio of an emulated time to a GPU's would mean nothing.
         rows = [
-            (f"{subject(c.new)}: {case(c.new)}", c.old.cold_us, c.new.cold_us, c.verdict or "")
+            (
+                f"{subject(c.new)}: {self._case(c.new)}",
+                c.old.cold_us,
+                c.new.cold_us,
+                c.verdict or "",
+            )
             for c in self.comparison.changes
             if c.old.backend == c.new.backend
         ]
@@ -100,28 +110,45 @@ class Changes:
             settings=Table(("", "old", "new"), settings),
         )
 
+    def _row(self, change: Change) -> tuple[str, ...]:
+        old, new = change.old, change.new
+        judgement = (f"{change.percent:+z.1f}%", change.verdict) if change.verdict else ("", "")
+        return new.operator, new.impl, self._case(new), _time(old), _time(new), *judgement
 
-def _row(change: Change) -> tuple[str, ...]:
-    old, new = change.old, change.new
-    judgement = (f"{change.percent:+z.1f}%", change.verdict) if change.verdict else ("", "")
-    return new.operator, new.impl, case(new), _time(old), _time(new), *judgement
+    def _list(self, records: list[Row]) -> Table:
+        rows = [
+            (
+                "timing" if isinstance(row, TimingRecord) else "check",
+                subject(row),
+                self._case(row),
+                row.message.partition("\n")[0],
+            )
+            for row in records
+        ]
+        return Table(("", "operator", "case", ""), rows)
+
+    def _case(self, row: Row) -> str:
+        notebook = self._notebooks.get(id(row))
+        return f"{case(row)} (in {notebook})" if notebook else case(row)
+
+    @functools.cached_property
+    def _notebooks(self) -> dict[int, str]:
+        return _shared_cases(self.old) | _shared_cases(self.new)
+
+
+def _shared_cases(run: Run) -> dict[int, str]:
+    """By `id`, the notebook of each record whose case is in another notebook too."""
+    homes: dict[tuple, dict[int, str]] = defaultdict(dict)
+    for notebook in run.notebooks:
+        rows: list[Row] = [*notebook.checks, *notebook.timings]
+        for row in rows:
+            homes[identity(row)][id(row)] = notebook.name
+    shared = (each for each in homes.values() if len(set(each.values())) > 1)
+    return {row: name for each in shared for row, name in each.items()}
 
 
 def _time(record: TimingRecord) -> str:
     return microseconds(record.cold_us) + " (emulated)" * (record.backend == "cpu")
-
-
-def _cases(records: list[Row]) -> Table:
-    rows = [
-        (
-            "timing" if isinstance(row, TimingRecord) else "check",
-            subject(row),
-            case(row),
-            row.message.partition("\n")[0],
-        )
-        for row in records
-    ]
-    return Table(("", "operator", "case", ""), rows)
 
 
 def _label(run: Run) -> str:

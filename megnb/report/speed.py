@@ -84,11 +84,15 @@ def every_time(timings: Iterable[TimingRecord]) -> Table:
 
 
 def _races(timings: Iterable[TimingRecord]) -> list[dict[str, TimingRecord]]:
-    races: dict[tuple, dict[str, TimingRecord]] = defaultdict(dict)
+    """An implementation that comes to a workload again starts another race."""
+    races: dict[tuple, list[dict[str, TimingRecord]]] = defaultdict(lambda: [{}])
     for row in timings:
         if row.backend != "cpu" and not row.is_sweep:
-            races[row.operator, row.workload, row.case, row.dtype][row.impl] = row
-    return list(races.values())
+            held = races[row.operator, row.workload, row.case, row.dtype]
+            if row.impl in held[-1]:
+                held.append({})
+            held[-1][row.impl] = row
+    return [race for held in races.values() for race in held]
 
 
 def _speedups(labels: Sequence[str], groups: Mapping[Any, list[Result]]) -> Table:

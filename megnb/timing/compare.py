@@ -1,27 +1,34 @@
 """Compare two runs: what got faster or slower, what newly fails, and what came or went."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypeGuard
 
 from megnb.records import CheckRecord, TimingRecord
 from megnb.timing import noise, roles
+from megnb.timing.pairing import Entry, Row, pair
 
 DEFAULT_THRESHOLD = 9.0  # percent; benchmarks/compare_error_rates.py measures how it does
 SIGNIFICANCE = 0.01  # of the one-sided Mann-Whitney test; five samples a side can reach it
 
 Verdict = Literal["faster", "slower", "same", "unclear"]
-Row = CheckRecord | TimingRecord
-_R = TypeVar("_R", CheckRecord, TimingRecord)
 
 
-class Run(Protocol):
+class Notebook(Protocol):
+    @property
+    def name(self) -> str: ...
+
     @property
     def checks(self) -> Sequence[CheckRecord]: ...
 
     @property
     def timings(self) -> Sequence[TimingRecord]: ...
+
+
+class Run(Protocol):
+    @property
+    def notebooks(self) -> Sequence[Notebook]: ...
 
 
 @dataclass(frozen=True)
@@ -67,23 +74,22 @@ def compare(
     """`threshold` is the least change in time, in percent, that counts."""
     if not 0 <= threshold < math.inf:
         raise ValueError(f"threshold must be a percentage of at least 0, but got {threshold}")
-    old_timings, new_timings = _by_case(old.timings), _by_case(new.timings)
-    before: dict[tuple, Row] = {**_by_case(old.checks), **old_timings}
-    after: dict[tuple, Row] = {**_by_case(new.checks), **new_timings}
-    failing_before = {key for key, row in before.items() if _fails(row)}
+    entries = _entries(new)
+    matches, lost = pair(_entries(old), entries)
+    pairs = [(then, entry.row) for then, entry in zip(matches, entries, strict=True)]
 
     changes = []
-    for key, now in new_timings.items():
-        if (then := old_timings.get(key)) and then.status == now.status == "timed":
+    for then, now in pairs:
+        if _is_timed(then) and _is_timed(now):
             judged = same_device and then.backend == now.backend == "cuda"
             changes.append(Change(then, now, judge(then, now, threshold) if judged else None))
     return Comparison(
         threshold,
         changes,
-        newly_failing=[r for key, r in after.items() if _fails(r) and key not in failing_before],
-        newly_passing=[r for key, r in after.items() if not _fails(r) and key in failing_before],
-        added=[row for key, row in after.items() if key not in before],
-        lost=[row for key, row in before.items() if key not in after],
+        newly_failing=[now for then, now in pairs if _fails(now) and not (then and _fails(then))],
+        newly_passing=[now for then, now in pairs if then and _fails(then) and not _fails(now)],
+        added=[now for then, now in pairs if not then],
+        lost=lost,
         unjudged=_why_unjudged(changes),
     )
 
@@ -113,15 +119,14 @@ def _is_longer(a: Sequence[float], b: Sequence[float]) -> bool:
     return mannwhitneyu(a, b, alternative="greater").pvalue < SIGNIFICANCE
 
 
-def _by_case(records: Iterable[_R]) -> dict[tuple, _R]:
-    """Index what was run. Of a case that was run twice, a failure is kept before a pass."""
-    rows: dict[tuple, _R] = {}
-    for row in records:
-        workload = row.workload if isinstance(row, TimingRecord) else None
-        key = row.operator, row.impl, row.case, row.dtype, workload
-        if _was_run(row) and not (key in rows and _fails(rows[key])):
-            rows[key] = row
-    return rows
+def _entries(run: Run) -> list[Entry]:
+    checks = [Entry(each.name, row) for each in run.notebooks for row in each.checks]
+    timings = [Entry(each.name, row) for each in run.notebooks for row in each.timings]
+    return [entry for entry in checks + timings if _was_run(entry.row)]
+
+
+def _is_timed(row: Row | None) -> TypeGuard[TimingRecord]:
+    return isinstance(row, TimingRecord) and row.status == "timed"
 
 
 def _was_run(row: Row) -> bool:

@@ -17,15 +17,17 @@ def timed(us, *, scatter=0.01, count=21, **fields):
     return replace(BLANK, status="timed", cold_us=us, samples_us=samples, **fields)
 
 
+def run_of(**notebooks):
+    def notebook(name, rows):
+        checks = [row for row in rows if isinstance(row, CheckRecord)]
+        timings = [row for row in rows if isinstance(row, TimingRecord)]
+        return SimpleNamespace(name=name, checks=checks, timings=timings)
+
+    return SimpleNamespace(notebooks=[notebook(*item) for item in notebooks.items()])
+
+
 def between(old, new, same_device=True, **options):
-    old, new = (
-        SimpleNamespace(
-            checks=[row for row in rows if isinstance(row, CheckRecord)],
-            timings=[row for row in rows if isinstance(row, TimingRecord)],
-        )
-        for rows in (old, new)
-    )
-    return compare(old, new, same_device=same_device, **options)
+    return compare(run_of(flip=old), run_of(flip=new), same_device=same_device, **options)
 
 
 @pytest.mark.parametrize(
@@ -115,3 +117,23 @@ def test_cases_that_came_or_went_are_listed_and_a_skip_counts_as_gone():
     assert (comparison.added, comparison.lost) == ([came], [PASSED, timed(1)])
     assert not comparison.objections()
     assert comparison.objections(strict=True) == ["2 cases are lost"]
+
+
+def test_a_case_that_a_notebook_repeats_is_compared_each_time():
+    comparison = between([timed(100), timed(50)], [timed(130), timed(50)])
+    assert [change.verdict for change in comparison.changes] == ["slower", "same"]
+    assert between([FAILED, PASSED], [FAILED, FAILED]).newly_failing == [FAILED]
+
+
+def test_a_case_that_notebooks_share_is_compared_within_each_in_any_order():
+    old = run_of(a=[timed(100), FAILED], b=[timed(50), PASSED])
+    new = run_of(b=[timed(100), FAILED], a=[timed(100), FAILED])
+    objections = compare(old, new, same_device=True).objections(strict=True)
+    assert objections == ["1 case is newly failing", "1 case is slower"]
+
+
+def test_a_renamed_notebook_is_still_compared():
+    old, new = run_of(a=[timed(9)], v1=[timed(100)]), run_of(v2=[timed(130)], a=[timed(9)])
+    comparison = compare(old, new, same_device=True)
+    assert [change.verdict for change in comparison.changes] == ["slower", "same"]
+    assert comparison.added == comparison.lost == []
