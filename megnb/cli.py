@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import Any
 
 import click
 
+from megnb import stopping
 from megnb.backends.base import BackendError
 from megnb.timing.compare import DEFAULT_THRESHOLD
 from megnb.version import VERSION
@@ -22,12 +22,14 @@ class WrongCall(click.ClickException):
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(VERSION, prog_name="megnb")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Check and time GPU kernels through notebooks.
 
     Exit status: 0 if all is well; 1 if a check failed, a notebook broke or a regression was
     found; 2 if the call was wrong.
     """
+    context.with_resource(stopping.exiting())
 
 
 @main.command()
@@ -68,8 +70,6 @@ def report(
     from megnb.report import findings, folder, making
     from megnb.report.jobs import Options
 
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, _stop)
     types = tuple(dict.fromkeys(",".join(dtypes).replace(",", " ").split()))
     with _refusing():
         request = making.prepare(
@@ -108,8 +108,9 @@ def compare(old: Path, new: Path, threshold: float, strict: bool, out: Path | No
 
     with _refusing():
         changes = Changes.between(results.read(old), results.read(new), threshold, strict)
+        page = out.expanduser() if out else results.locate(new).with_name(folder.COMPARISON)
+        folder.check_comparison(page, map(results.locate, (old, new)))
     click.echo(changes.text())
-    page = out or results.locate(new).with_name(folder.COMPARISON)
     with _refusing():
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_bytes(changes.page())
@@ -150,7 +151,3 @@ def _refusing() -> Iterator[None]:
         raise WrongCall(str(error)) from None
     for doubt in doubts:
         click.echo(f"Warning: {doubt.message}", err=True)
-
-
-def _stop(number: int, _frame: object) -> None:
-    sys.exit(128 + number)

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import itertools
 import re
-import signal
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import filelock
 
+from megnb import stopping
 from megnb.backends import cache
 from megnb.report import results
 
@@ -34,6 +34,14 @@ def check(folder: Path, names: Sequence[str], sources: Iterable[Path]) -> None:
                 "readable report put it there: choose another --out"
             )
     _require_writable(folder)
+
+
+def check_comparison(page: Path, compared: Iterable[Path]) -> None:
+    """Refuse to write a comparison over what it compares, or over a part of any report."""
+    target = page.resolve()
+    parts = _files_of_report(target.parent) - {COMPARISON}
+    if target.exists() and (target.name in parts or any(map(target.samefile, compared))):
+        raise ValueError(f"the page would overwrite a report's {page}: choose another --out")
 
 
 def claim(device: str) -> Path:
@@ -59,7 +67,7 @@ def replacing(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
         yield Path(name)
         new = {file.name: file for file in Path(name).iterdir()}
-        with _locked(folder), _uninterrupted():
+        with _locked(folder), stopping.ignored():
             stale = _files_of_report(folder) - new.keys()
             for file in new.values():
                 file.replace(folder / file.name)
@@ -93,15 +101,3 @@ def _locked(folder: Path) -> filelock.BaseFileLock:
     digest = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:32]
     cache.folder().mkdir(parents=True, exist_ok=True)
     return filelock.FileLock(cache.folder() / f"{digest}.lock")
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    handlers = {
-        stop: signal.signal(stop, signal.SIG_IGN) for stop in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield
-    finally:
-        for stop, handler in handlers.items():
-            signal.signal(stop, handler)

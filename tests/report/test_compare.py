@@ -1,4 +1,6 @@
 import re
+import shutil
+from dataclasses import replace
 
 import pytest
 from bs4 import BeautifulSoup
@@ -87,3 +89,27 @@ def test_a_missing_report_is_a_wrong_call(tmp_path):
     result = CliRunner().invoke(main, ["compare", str(tmp_path), str(tmp_path)])
     assert result.exit_code == 2
     assert "cannot read" in result.output
+
+
+@pytest.mark.parametrize("name", ["old/results.json", "new/index.html", "new/../copy.json"])
+def test_the_page_never_replaces_a_report(make, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("old", "new"):
+        make.saved(make.run(make.check()), tmp_path / folder)
+    for copy in ("copy.json", "new/index.html"):
+        shutil.copy("old/results.json", copy)
+    before = (tmp_path / name).read_bytes()
+    result = CliRunner().invoke(main, ["compare", "copy.json", "new", "--out", name])
+    assert (result.exit_code, (tmp_path / name).read_bytes()) == (2, before)
+    assert "choose another --out" in result.output
+
+
+def test_a_case_that_two_notebooks_share_is_named_with_its_notebook(compare, make):
+    def run(time):
+        first, second = (make.run(make.timing(time=t), name=n) for n, t in (("a", time), ("b", 50)))
+        return replace(first, notebooks=first.notebooks + second.notebooks)
+
+    result = compare(run(100), run(130))
+    assert result.exit_code == 1
+    assert re.search(r"small, int32 \(in a\) .*slower", result.output)
+    assert re.search(r"small, int32 \(in b\) .*same", result.output)
