@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from megnb.records import CheckRecord, TimingRecord
-from megnb.timing.roles import is_failure
+from megnb.timing.roles import all_skipped, is_failure
 
 
 class Verdict:
@@ -13,7 +13,7 @@ class Verdict:
         checked = [record for record in checks if record.status != "skipped"]
         timings = list(timings)
         self._name = name
-        self._none_timed = {record.status for record in timings} == {"skipped"}
+        self._had_workloads, self._all_skipped = bool(timings), all_skipped(timings)
         self._checked = bool(checked)
         self._failures: list[CheckRecord | TimingRecord] = [
             *(record for record in checked if record.status == "failed"),
@@ -22,7 +22,7 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
-        return self._checked and not self._failures
+        return self._checked and not self._failures and not self._all_skipped
 
     def __repr__(self) -> str:
         if self._failures:
@@ -30,8 +30,10 @@ class Verdict:
             return f"{self._name}: FAILED in {culprits}"
         if not self._checked:
             return f"{self._name}: FAILED, since these parameters leave no case to check"
-        if self._none_timed:
-            return f"{self._name}: the suite passed, but every workload was skipped."
+        if self._all_skipped:
+            return f"{self._name}: FAILED. The suite passed, but every workload was skipped."
+        if not self._had_workloads:
+            return f"{self._name}: passed. Every check held, but there was no workload to time."
         return f"{self._name}: passed. Every check held, and no timed kernel was wrong."
 
     def assert_passed(self) -> None:

@@ -12,6 +12,7 @@ Row = CheckRecord | TimingRecord
 
 _ENDINGS = {"timeout": "timed out", "exited": "exited early", "died": "lost its kernel"}
 _NOTHING = "nothing was checked (results come from `run` of a Checker or Benchmarker)"
+_ALL_SKIPPED = "every workload was skipped, so none was checked"
 
 
 class Verdict(NamedTuple):
@@ -30,11 +31,10 @@ class Failure(NamedTuple):
 def verdict(run: Run) -> Verdict:
     problems = [f"{notebook.name} is broken" for notebook in run.notebooks if notebook.broken]
     problems += _problems(run)
-    asked = [row for row in run.timings if not row.is_sweep]
     if not problems and not _checked_anything(run):
         problems.append(_NOTHING)
-    elif asked and all(row.status == "skipped" for row in asked):
-        problems.append("every workload was skipped, so none was checked")
+    elif roles.all_skipped(run.timings):
+        problems.append(_ALL_SKIPPED)
     return Verdict("failed", "; ".join(problems)) if problems else Verdict("passed", _tally(run))
 
 
@@ -45,6 +45,8 @@ def verdict_on(notebook: NotebookRun) -> Verdict:
         return Verdict("failed", "; ".join(problems))
     if not _checked_anything(notebook):
         return Verdict("unchecked", _NOTHING)
+    if roles.all_skipped(notebook.timings):
+        return Verdict("unchecked", _ALL_SKIPPED)
     return Verdict("passed", _tally(notebook))
 
 

@@ -52,10 +52,14 @@ def plan(targets: Sequence[str], options: Options) -> list[Job]:
     operators, notebooks = _sort(targets)
     with_families = bool(operators or not targets)
     options = _validated(options, with_families)
-    if operators and not notebooks and not operators.keys() & _timed_families(options):
-        raise ValueError(f"{options.workloads} has no workload for {', '.join(operators)}")
+    families = list(operators) if targets else _default_families(options)
+    if untimed := _without_workloads(families, options):
+        lack = f"{options.workloads} has no workload for {', '.join(untimed)}"
+        if untimed == families and not notebooks and options.workloads not in workloads.NAMES:
+            raise ValueError(lack)
+        warnings.warn(f"{lack}, which will be checked but not timed", stacklevel=1)
     jobs = []
-    for family in operators if targets else _default_families(options):
+    for family in families:
         chosen = operators.get(family, [])
         jobs.append(_family_job(family, [] if family in chosen else chosen, options))
     for path in notebooks:
@@ -120,15 +124,18 @@ def _validated(options: Options, with_families: bool) -> Options:
 
 def _default_families(options: Options) -> list[str]:
     """Those that take the types asked for and, given a file of workloads, have one in it."""
-    families = _timed_families(options)
+    families = list(FAMILIES)
+    if options.workloads not in workloads.NAMES:
+        untimed = _without_workloads(families, options)
+        families = [family for family in families if family not in untimed]
     return [family for family in families if _types_for(family, options.dtypes)] or families
 
 
-def _timed_families(options: Options) -> list[str]:
-    if options.workloads in ("", *workloads.NAMES):
-        return list(FAMILIES)
+def _without_workloads(families: Sequence[str], options: Options) -> list[str]:
+    if not (families and options.workloads):
+        return []
     named = {workload.family for workload in workloads.load(options.workloads)}
-    return [family for family in FAMILIES if family in named]
+    return [family for family in families if family not in named]
 
 
 def _family_job(family: str, operators: Sequence[str], options: Options) -> Job:

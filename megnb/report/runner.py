@@ -24,6 +24,7 @@ from megnb.report.findings import failures
 from megnb.report.interpreter import KERNEL_NAME, Kernels
 from megnb.report.jobs import Job
 from megnb.report.results import Breakage, NotebookRun
+from megnb.timing.roles import all_skipped
 
 _PATIENCE = 120  # seconds for a kernel to start or to deliver its output, on a busy machine
 _LOG_TAIL = 2000  # characters
@@ -137,12 +138,12 @@ class _Execution:
             raise _Exited
 
     def _is_verdict(self, found: NotebookRun) -> bool:
-        """Whether the notebook stopped only at a last assertion, over failures that it recorded."""
+        """Whether the notebook stopped only at a last assertion, over what its records show."""
         return (
             self._error is not None
             and self._error["ename"] in ("AssertionError", "CheckError")
             and not any(c.cell_type == "code" and c.source for c in self._cells[self._number :])
-            and bool(failures(found))
+            and (bool(failures(found)) or all_skipped(found.timings))
         )
 
     def _breakage(self, cause: str, message: str) -> Breakage:

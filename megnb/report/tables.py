@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tabulate import tabulate
 
@@ -20,6 +20,9 @@ class Table:
 
     def __bool__(self) -> bool:
         return bool(self.rows)
+
+    def head(self, rows: int) -> "Table":
+        return replace(self, rows=self.rows[:rows])
 
     def text(self) -> str:
         return self._tabulate("simple" if self.headers else "plain", printable)

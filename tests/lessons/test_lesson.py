@@ -13,6 +13,7 @@ from megnb.report.results import Environment, NotebookRun, Run
 
 PASSED = CheckRecord("flip", "megnb", "cpu", "quick", "case", "float32", "passed")
 TIMED = TimingRecord("flip", "megnb", "cuda", "a", "case", "float32", "timed", 10**7, 0, 8.0, 10.0)
+SKIPPED = replace(TIMED, status="skipped")
 
 
 @pytest.fixture
@@ -122,12 +123,12 @@ def test_a_pass_reads_the_same_on_any_backend_and_any_number_of_cases():
     on_gpu = [replace(PASSED, backend="cuda")] * 3 + [replace(PASSED, status="skipped")]
     verdict = Verdict("flip", on_gpu, [TIMED, replace(TIMED, impl="eager", status="failed")])
     verdict.assert_passed()
-    assert str(verdict) == str(Verdict("flip", [PASSED]))
+    assert str(verdict) == str(Verdict("flip", [PASSED], [replace(TIMED, backend="cpu")]))
 
 
-def test_a_verdict_does_not_vouch_for_workloads_that_never_ran():
-    verdict = Verdict("flip", [PASSED], [replace(TIMED, status="skipped")])
-    assert "every workload was skipped" in str(verdict)
+def test_a_verdict_says_when_there_was_nothing_to_time():
+    verdict = Verdict("flip", [PASSED], [])
+    assert verdict.passed and "no workload to time" in str(verdict)
 
 
 @pytest.mark.parametrize(
@@ -137,6 +138,8 @@ def test_a_verdict_does_not_vouch_for_workloads_that_never_ran():
         ([PASSED], [replace(TIMED, status="wrong", message="stale")], "stale"),
         ([replace(PASSED, status="skipped")], [TIMED], "no case to check"),
         ([], [], "no case to check"),
+        ([PASSED], [SKIPPED], "every workload was skipped"),
+        ([PASSED], [SKIPPED, replace(TIMED, workload="sweep:1")], "every workload was skipped"),
     ],
 )
 def test_a_failure_or_an_empty_run_is_no_pass(checks, timings, message):

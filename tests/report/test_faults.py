@@ -1,6 +1,8 @@
 """Notebooks that go wrong in every way, run as one report."""
 
+import contextlib
 import json
+import re
 import signal
 import sys
 import time
@@ -10,6 +12,7 @@ import nbformat
 import psutil
 import pytest
 
+from megnb import stopping
 from megnb.report import jobs, results, runner
 
 TIMEOUT = 20
@@ -21,6 +24,10 @@ pathlib.Path("pids.draft").write_text(f"{{os.getpid()}} {{child.pid}}")
 os.replace("pids.draft", "pids")
 """
 HANGS = "import time; time.sleep(300)"
+SKIPS_ITS_WORKLOAD = """\
+from megnb.records import TimingRecord, journal
+journal([TimingRecord("op", "mine", "cpu", "huge", "a case", "int8", "skipped")])
+"""
 
 
 def survivors(pid_file):
@@ -31,6 +38,13 @@ def survivors(pid_file):
             return False
 
     return [pid for pid in map(int, pid_file.read_text().split()) if is_running(pid)]
+
+
+@contextlib.contextmanager
+def handling(number, handler):
+    before = signal.signal(number, handler)
+    yield
+    signal.signal(number, before)
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +58,7 @@ def report(tmp_path_factory, command, make):
         "quits": (record, "exit()", "pass"),
         "dies": (LEAVES_A_CHILD.format("{}") + record, "os._exit(3)", "pass"),
         "fails": (make.recording("failed"), "assert False"),
+        "skips": (SKIPS_ITS_WORKLOAD + record, "assert False"),
         "asserts": (record, "assert False"),
     }
     for name, sources in cells.items():
@@ -93,7 +108,11 @@ def test_a_broken_notebook_is_named_with_its_cell(report, name, cause, source, m
 
 def test_the_last_assertion_over_a_failed_check_is_a_failure_and_no_breakage(report):
     assert report.notebooks["fails"].broken is None
-    assert "1 of 8 checks failed" in report.output
+    assert "1 of 9 checks failed" in report.output
+
+
+def test_a_notebook_whose_workloads_were_all_skipped_is_neither_passed_nor_broken(report):
+    assert re.search("skips +unchecked +every workload was skipped", report.output)
 
 
 def test_the_others_still_run_and_the_report_is_complete(report):
@@ -118,12 +137,13 @@ def test_a_dead_kernels_children_are_ended(report):
     assert not survivors(report.folder / "pids")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_stopped_report_leaves_no_process_and_the_earlier_report(tmp_path, command, make, stop):
     earlier = make.saved(make.run(make.check()), tmp_path / "out")
     before = (earlier / "results.json").read_bytes()
     make.notebook(tmp_path / "my.ipynb", LEAVES_A_CHILD.format({"start_new_session": True}), HANGS)
-    process = command.start("report", "my.ipynb", "--out", "out", cwd=tmp_path)
+    with handling(stop, signal.SIG_DFL):  # the tests themselves may run under nohup
+        process = command.start("report", "my.ipynb", "--out", "out", cwd=tmp_path)
     while not (tmp_path / "pids").exists() and process.poll() is None:
         time.sleep(0.1)
     process.send_signal(stop)
@@ -132,6 +152,26 @@ def test_a_stopped_report_leaves_no_process_and_the_earlier_report(tmp_path, com
     assert "Traceback" not in output
     assert not survivors(tmp_path / "pids")
     assert {path.name: path.read_bytes() for path in earlier.iterdir()} == {"results.json": before}
+
+
+@pytest.mark.parametrize("arguments", [["report"], ["compare", "a", "b"], ["info"]])
+def test_ctrl_c_while_a_command_loads_ends_it_quietly(tmp_path, command, arguments):
+    interrupted = (
+        "import signal, sys\n"
+        "from megnb.cli import main\n"
+        "def interrupt(event, details):\n"
+        "    if event == 'import' and details[0].startswith('megnb.report'):\n"
+        "        signal.raise_signal(signal.SIGINT)\n"
+        "sys.addaudithook(interrupt)\n"
+        "main()"
+    )
+    outcome = command.using(sys.executable, "-c", interrupted).run(*arguments, cwd=tmp_path)
+    assert outcome == (130, "")
+
+
+def test_under_nohup_a_hangup_stops_nothing():
+    with handling(signal.SIGHUP, signal.SIG_IGN), stopping.exiting():
+        assert signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
 
 
 def test_two_reports_at_once_get_a_folder_each_and_only_one_that_checked_passes(

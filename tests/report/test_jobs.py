@@ -44,6 +44,20 @@ def test_a_workloads_file_chooses_its_families_and_is_found_from_any_folder(tmp_
         planned("lsq", workloads="my.yaml")
 
 
+@pytest.mark.parametrize(
+    ("targets", "workloads", "untimed"),
+    [
+        (["lsq", "flip"], "my.yaml", "lsq"),
+        (["flip"], "odd-layers", "flip"),
+        ([], "odd-layers", "images2neibs, flip, lsq"),
+    ],
+)
+def test_a_family_without_a_workload_runs_with_a_warning(tmp_path, targets, workloads, untimed):
+    (tmp_path / "my.yaml").write_text("- {family: flip, src: [1, 2, 3, 4]}")
+    with pytest.warns(UserWarning, match=f"has no workload for {untimed}, which"):
+        assert list(planned(*targets, workloads=workloads)) == (targets or FAMILIES)
+
+
 def test_notebooks_of_one_name_keep_apart_from_each_other_and_the_index(tmp_path, make):
     paths = [make.notebook(tmp_path / f"{n}.ipynb") for n in ("a/my", "b/my", "index", "flip")]
     names = list(planned(*map(str, paths), "a/my.ipynb", "flip"))
@@ -67,6 +81,8 @@ def test_a_notebook_saved_with_a_byte_order_mark_is_read(tmp_path, make):
         ([], {"suite": "megdn"}, "did you mean 'megdnn'"),
         ([], {"peers": "compile"}, "did you mean 'compiled'"),
         ([], {"dtypes": ("flaot16",)}, "did you mean 'float16'"),
+        ([], {"dtypes": ("float",)}, "did you mean 'float32'"),
+        ([], {"dtypes": ("BF16",)}, "did you mean 'bfloat16'"),
         (["lsq"], {"dtypes": ("int32",)}, "lsq takes .*float32"),
         ([], {"workloads": "model"}, "did you mean 'models'"),
         (["tour"], {"workloads": "gone.yaml"}, "neither a file"),

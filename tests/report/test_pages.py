@@ -60,6 +60,24 @@ def test_the_index_opens_on_the_verdict_then_speedups_then_the_machine(measured,
     assert all((tmp_path / link).exists() for link in links)
 
 
+def test_a_workload_that_was_timed_twice_shows_twice(make):
+    times = (("megnb", 1), ("mine", 2), ("megnb", 3), ("mine", 4))
+    table = speed.every_time(make.timing("a", time, impl) for impl, time in times)
+    assert [row[-2:] for row in table.rows] == [("1.0", "2.0"), ("3.0", "4.0")]
+
+
+def test_what_was_skipped_or_flagged_is_on_the_index_and_in_the_summary(make, tmp_path):
+    run = make.run(
+        make.timing("a", 1, flags=["noisy"]),
+        make.timing("a", impl="eager", status="failed", message="out of memory"),
+        make.timing("b", status="skipped", message="too large"),
+    )
+    write_pages(make.saved(run, tmp_path))
+    for name in ("index.html", "summary.md"):
+        cells = {cell.get_text() for cell in page(tmp_path / name)("td")}
+        assert {"noisy", "out of memory", "too large"} <= cells
+
+
 def test_emulated_times_give_no_speedup(make, tmp_path):
     timings = [make.timing("a", t, impl, backend="cpu") for impl, t in (("megnb", 1), ("naive", 2))]
     write_pages(make.saved(make.run(*timings, backend="cpu"), tmp_path))
