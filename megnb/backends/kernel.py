@@ -5,7 +5,7 @@ import functools
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,15 @@ from megnb.backends.signature import Parameter
 
 _CACHED_LAUNCHES = 256
 _NULL = bytes(8)
+_INTEGERS = (int, np.integer)
 _NAME = re.compile(r"(?:\w+::)*([A-Za-z_]\w*)(?:\s*<[^;{}\n]*>)?")
+
+
+class _Launch(NamedTuple):
+    """A launch that was validated, and lacks only its arrays' addresses."""
+
+    start: Launcher
+    pointers: list[Pointer]
 
 
 class Kernel:
@@ -54,7 +62,7 @@ class Kernel:
         # With the probe, one compilation gives both the machine code and the parameters.
         self._probed = dataclasses.replace(self._program, source=text + signature.probe(name))
         self._parameters = functools.cache(self._read_parameters)
-        self._launcher = functools.lru_cache(_CACHED_LAUNCHES)(self._bind)
+        self._launches: dict[tuple[Any, ...], _Launch] = {}
 
     def __repr__(self) -> str:
         macros = "".join(f", {name}={value}" for name, value in self._macros)
@@ -73,18 +81,21 @@ class Kernel:
             raise TypeError(f"args must be a tuple, but got {type(args).__name__}")
         shape = _dim3("grid", grid), _dim3("block", block), _integer("shared_mem", shared_mem)
         kind, backend = _home(args)
-        backend.card.check_launch(*shape)
-        fitted = self._fit(args, kind, backend)
-        launch = self._launcher(backend, *shape, fitted)
-        pointers = [argument for argument in fitted if isinstance(argument, Pointer)]
+        addresses: list[Any] = []
+        key: list[Any] = [backend, kind, shape, *self._values(args, backend)]
+        kind.survey(args, addresses, key)
+        launch = self._launches.get(tuple(key))
+        if launch is None:
+            backend.card.check_launch(*shape)
+            launch = self._bind(backend, *shape, self._fit(args, kind, backend))
+            if len(self._launches) >= _CACHED_LAUNCHES:
+                self._launches.clear()
+            self._launches[tuple(key)] = launch
         if kind is NUMPY and backend.xp is not np:
-            _launch_through_device(launch, pointers, args, backend)
+            _launch_through_device(*launch, args, backend)
             return
-        addresses = [0] * len(args)
-        for pointer in pointers:
-            addresses[pointer.slot] = kind.address(args[pointer.slot])
         with backend.activate():
-            launch(addresses, kind.stream(backend))
+            launch.start(addresses, kind.stream(backend))
 
     def compile(self, arch: str | None = None) -> nvrtc.Binary:
         """Compile with NVRTC, which needs no GPU, and return the registers, spills and so on.
@@ -121,13 +132,22 @@ class Kernel:
             names if len({*names}) == len(names) == count else [f"args[{i}]" for i in range(count)]
         )
 
-    def _fit(self, args: Sequence[Any], kind: Kind, backend: Backend) -> tuple[Argument, ...]:
+    def _values(self, args: Sequence[Any], backend: Backend) -> list[Any]:
+        """The arguments that go by value, as keys: 0.0 equals -0.0, and a struct may change."""
         parameters = self._parameters(backend)
         if len(args) != len(parameters):
             raise TypeError(
                 f"{self.name}({', '.join(parameters)}) takes {len(parameters)} arguments, "
                 f"but got {len(args)}"
             )
+        return [
+            x if isinstance(x, _INTEGERS) else arguments.by_value(label, x, parameter)
+            for (label, parameter), x in zip(parameters.items(), args, strict=True)
+            if not parameter.is_pointer
+        ]
+
+    def _fit(self, args: Sequence[Any], kind: Kind, backend: Backend) -> tuple[Argument, ...]:
+        parameters = self._parameters(backend)
         fitted: list[Argument] = []
         for slot, ((label, parameter), x) in enumerate(zip(parameters.items(), args, strict=True)):
             if not parameter.is_pointer:
@@ -143,9 +163,10 @@ class Kernel:
 
     def _bind(
         self, backend: Backend, grid: Dim3, block: Dim3, shared: int, fitted: tuple[Argument, ...]
-    ) -> Launcher:
+    ) -> _Launch:
         program = self._probed if backend.name == "cuda" else self._program
-        return backend.bind(program, grid, block, shared, fitted)
+        pointers = [argument for argument in fitted if isinstance(argument, Pointer)]
+        return _Launch(backend.bind(program, grid, block, shared, fitted), pointers)
 
 
 def _macro(name: str, value: object) -> tuple[str, str]:

@@ -34,22 +34,34 @@ def test_numbers_are_converted_to_the_parameters_types(backend, factor, count):
         ({"x": X.astype(np.float64)}, TypeError, "x points to float32, but got .* float64"),
         ({"x": X.astype(np.int32)}, TypeError, "x points to float32"),
         ({"x": X.astype(">f4")}, TypeError, "x has type >f4"),
-        ({"x": X[::2]}, ValueError, "x is not contiguous"),
+        ({"x": np.repeat(X, 2)[::2]}, ValueError, "x is not contiguous"),
         ({"x": 4096}, TypeError, "x must be a NumPy array"),
         ({"x": [1.0]}, TypeError, "x must be a NumPy array"),
         ({"factor": X}, TypeError, "factor is a real number"),
         ({"factor": "2"}, TypeError, "factor is a real number"),
         ({"factor": 1e39}, ValueError, "factor has type float32, which cannot hold"),
-        ({"count": 8.0}, TypeError, "count is an integer"),
+        ({"count": 1.0}, TypeError, "count is an integer"),
         ({"count": 2**31}, ValueError, "count has type int32, which cannot hold 2147483648"),
         ({"step": -1}, ValueError, "step has type uint8"),
         ({"extra": 0}, TypeError, r"scale\(x, y, factor, count, step\) takes 5 .* got 6"),
     ],
 )
 def test_an_argument_that_would_be_misread_is_refused(change, error, message):
-    args = {"x": X, "y": X.copy(), "factor": 1, "count": 1, "step": 1} | change
+    args = {"x": X, "y": X.copy(), "factor": 1, "count": 1, "step": 1}
+    SCALE(1, 1, tuple(args.values()))  # a remembered launch must not vouch for a similar one
     with pytest.raises(error, match=message):
-        SCALE(1, 1, tuple(args.values()))
+        SCALE(1, 1, tuple((args | change).values()))
+
+
+def test_a_repeated_launch_takes_each_calls_own_arrays_and_values(backend):
+    ones, factor = backend.xp.ones(2, np.float32), np.array(0.0)
+    for value, count in ((0.0, 2), (-0.0, 2), (3.0, 2), (3.0, 1), (3.0, 2)):
+        factor[...] = value
+        for given in (value, factor):
+            y = backend.xp.full(2, 7, np.float32)
+            SCALE(1, 2, (ones, y, given, count, 1))
+            expected = np.array([value, value if count == 2 else 7], np.float32)
+            assert backend.to_host(y).tobytes() == expected.tobytes()
 
 
 def test_a_strided_kernel_gets_the_first_elements_address():
