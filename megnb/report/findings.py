@@ -12,7 +12,7 @@ Row = CheckRecord | TimingRecord
 
 _ENDINGS = {"timeout": "timed out", "exited": "exited early", "died": "lost its kernel"}
 _NOTHING = "nothing was checked (results come from `run` of a Checker or Benchmarker)"
-_ALL_SKIPPED = "every workload was skipped, so none was checked"
+_ALL_SKIPPED = "every workload was skipped"
 
 
 class Verdict(NamedTuple):
