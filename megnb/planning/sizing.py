@@ -8,7 +8,7 @@ from megnb.planning.plan import Request, ceil_div, round_up
 THREADS = 256
 MAX_BLOCKS = 2**20  # a grid-stride loop does the rest
 ITEMS = range(1, 1025)  # for each thread, that `algo` may force
-LINE_BYTES = 128
+SECTOR_BYTES, LINE_BYTES = 32, 128
 SHORTEST_PERIOD = 2048  # bytes; shorter ones would scatter a warp's accesses
 
 

@@ -18,9 +18,9 @@ __device__ __forceinline__ uint32 panel_offset(uint32 row, uint32 column) {
 }
 
 // Describes the operand that starts at `panel`, from `k` on. K is counted in units of two bytes.
-template <bool KMajor>
+template <bool KMajor, int PanelBytes = kPanelBytes>
 __device__ __forceinline__ uint64 descriptor(const void* panel, int k) {
-  constexpr uint64 kLeading = KMajor ? 16 : kPanelBytes, kStride = 8 * kPanelRowBytes;
+  constexpr uint64 kLeading = KMajor ? 16 : PanelBytes, kStride = 8 * kPanelRowBytes;
   constexpr uint64 kSwizzle128 = 1;
   const uint32 start = __cvta_generic_to_shared(panel) + k * (KMajor ? 2 : kPanelRowBytes);
   return (start & 0x3ffff) / 16 | kLeading / 16 << 16 | kStride / 16 << 32 | kSwizzle128 << 62;
@@ -75,24 +75,36 @@ __device__ __forceinline__ void pin(uint32 (&fragment)[Count]) {
 #define SUMS_128 SUMS_96, SIXTEEN(48)
 #define SUMS_192 SUMS_128, SIXTEEN(64), SIXTEEN(80)
 #define SUMS_256 SUMS_192, SIXTEEN(96), SIXTEEN(112)
-#define WGMMA_IN(type, n, operands)                                                           \
+#define WGMMA_IN(type, n, operands, ...)                                                      \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" NAMES_##n \
                "}, " operands                                                                 \
                : SUMS_##n                                                                     \
-               : "l"(a), "l"(b), "n"(int(!AKMajor)), "n"(int(!BKMajor)))
-#define WGMMA(n, operands)                                                         \
-  if constexpr (2 * Count == n && kSame<T, float16>) WGMMA_IN("f16", n, operands); \
-  if constexpr (2 * Count == n && kSame<T, bfloat16>) WGMMA_IN("bf16", n, operands)
+               : __VA_ARGS__)
+#define WGMMA(n, ...)                                                                 \
+  if constexpr (2 * Count == n && kSame<T, float16>) WGMMA_IN("f16", n, __VA_ARGS__); \
+  if constexpr (2 * Count == n && kSame<T, bfloat16>) WGMMA_IN("bf16", n, __VA_ARGS__)
+#define FROM_SHARED "l"(a), "l"(b), "n"(int(!AKMajor)), "n"(int(!BKMajor))
+#define FROM_REGISTERS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
 
 // Starts d (64 × 2·Count) += a (64 × 16) times b. In warp w of the warpgroup, d[i] of lane l is row
 // 16w + l / 4 + 8 * (i / 2 % 2), column 8 * (i / 4) + 2 * (l % 4) + i % 2.
 template <class T, bool AKMajor, bool BKMajor, int Count>
 __device__ __forceinline__ void wgmma(float (&d)[Count], uint64 a, uint64 b) {
   static_assert(sizeof(T) == 2 && Count % 32 == 0 && Count <= 128);
-  WGMMA(64, "%32, %33, 1, 1, 1, %34, %35;");
-  WGMMA(128, "%64, %65, 1, 1, 1, %66, %67;");
-  WGMMA(192, "%96, %97, 1, 1, 1, %98, %99;");
-  WGMMA(256, "%128, %129, 1, 1, 1, %130, %131;");
+  WGMMA(64, "%32, %33, 1, 1, 1, %34, %35;", FROM_SHARED);
+  WGMMA(128, "%64, %65, 1, 1, 1, %66, %67;", FROM_SHARED);
+  WGMMA(192, "%96, %97, 1, 1, 1, %98, %99;", FROM_SHARED);
+  WGMMA(256, "%128, %129, 1, 1, 1, %130, %131;", FROM_SHARED);
+}
+
+// The same for an a in registers, laid out in each warp as for mma, and an MN-major b.
+template <class T, int Count>
+__device__ __forceinline__ void wgmma(float (&d)[Count], const uint32 (&a)[4], uint64 b) {
+  static_assert(sizeof(T) == 2 && Count % 32 == 0 && Count <= 128);
+  WGMMA(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 1;", FROM_REGISTERS);
+  WGMMA(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 1;", FROM_REGISTERS);
+  WGMMA(192, "{%96,%97,%98,%99}, %100, 1, 1, 1, 1;", FROM_REGISTERS);
+  WGMMA(256, "{%128,%129,%130,%131}, %132, 1, 1, 1, 1;", FROM_REGISTERS);
 }
 
 #define WGMMA_TF32(n, operands, adds)                                                      \
@@ -105,7 +117,7 @@ __device__ __forceinline__ void wgmma(float (&d)[Count], uint64 a, uint64 b) {
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(accumulates)) \
                : "memory")
 
-// The same for a (64 × 8) in registers, laid out in each warp as for mma, and a K-major b.
+// The same in TF32, for a (64 × 8) in registers and a K-major b.
 template <int Count>
 __device__ __forceinline__ void wgmma_tf32(float (&d)[Count], const uint32 (&a)[4], uint64 b,
                                            bool accumulates) {

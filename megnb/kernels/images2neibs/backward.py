@@ -7,7 +7,6 @@ from typing import NamedTuple
 from megnb.backends.arrays import VECTOR_BYTES
 from megnb.backends.card import RESERVED_SHARED_BYTES, WARP
 from megnb.kernels.images2neibs.geometry import (
-    SECTOR_BYTES,
     index_type,
     is_channels_last,
     pack_windows,
@@ -18,6 +17,7 @@ from megnb.kernels.images2neibs.geometry import (
 from megnb.kernels.images2neibs.problem import NeibsProblem
 from megnb.kernels.window.geometry import Axis
 from megnb.planning.plan import Launch, Plan, Request, ceil_div, round_up
+from megnb.planning.sizing import SECTOR_BYTES
 from megnb.planning.source import Variant
 from megnb.planning.structs import Divisor, Int32, pack
 

@@ -8,10 +8,9 @@ from megnb.backends.arrays import Operand
 from megnb.kernels.images2neibs.problem import NeibsProblem
 from megnb.kernels.window.geometry import Axis, Window
 from megnb.planning.plan import Request
+from megnb.planning.sizing import SECTOR_BYTES
 from megnb.planning.source import c_type
 from megnb.planning.structs import Divisor, pack
-
-SECTOR_BYTES = 32
 
 
 def index_type(problem: NeibsProblem, request: Request, *largest: int) -> str:

@@ -9,7 +9,7 @@ from megnb.backends.arrays import VECTOR_BYTES, Operand
 from megnb.backends.card import Card
 from megnb.kernels.local.problem import LocalProblem
 from megnb.kernels.window.geometry import Axis
-from megnb.planning.plan import Algo, Request, round_up
+from megnb.planning.plan import Algo, Request, ceil_div, round_up
 from megnb.planning.structs import Divisor
 from megnb.specs import Spec
 
@@ -18,6 +18,9 @@ from megnb.specs import Spec
 FIXED_GEOMETRY_BYTES = 2**20
 # With no more samples, a thread takes them all at once.
 FEW_SAMPLES = 4
+TENSOR_ARCH = 80  # the first with the mma instructions that we use
+# A 3xTF32 product errs by a few roundings, which only a sum of several products has to spare.
+SHORTEST_TF32X3_K = 8
 
 OPERANDS = {
     "forward": ("src", "filter", "dst"),
@@ -89,6 +92,19 @@ class LayerPass:
         """Whether each row of OC weights is made of whole, aligned vectors."""
         row_bytes = self.problem.out_channels * self.problem.dtype.itemsize
         return not self.filter.misalignment and row_bytes % VECTOR_BYTES == 0
+
+    @property
+    def suits_tensor_cores(self) -> bool:
+        """Whether they are accurate enough, in every result that has any products."""
+        p = self.problem
+        taps = (min(x.taps - ceil_div(x.pad, x.dilate), x.size // x.dilate) for x in p.window)
+        fewest_products = {
+            "forward": p.in_channels * math.prod(max(x, 1) for x in taps),
+            "backward_data": p.out_channels,
+            "backward_filter": self.fewest_samples,
+        }[p.pass_]
+        size = p.dtype.itemsize
+        return size == 2 or (size == 4 and fewest_products >= SHORTEST_TF32X3_K)
 
     def is_transposed(self, name: str) -> bool:
         """Whether an activation is channels-last, and that differs from contiguous."""

@@ -9,8 +9,15 @@ from typing import Any
 import numpy as np
 
 from megnb.backends.arrays import Operand
-from megnb.kernels.local import direct, streamed, tiled, wgmma
-from megnb.kernels.local.layer import FEW_SAMPLES, OPERANDS, LayerPass, is_channels_last, reach
+from megnb.kernels.local import direct, fused, streamed, tiled, wgmma
+from megnb.kernels.local.layer import (
+    FEW_SAMPLES,
+    OPERANDS,
+    TENSOR_ARCH,
+    LayerPass,
+    is_channels_last,
+    reach,
+)
 from megnb.kernels.local.problem import LocalProblem
 from megnb.kernels.local.search import Search, Tilings
 from megnb.planning.plan import INT32_ROOM, Algo, Launch, Plan, Request
@@ -22,22 +29,26 @@ from megnb.planning.structs import pack, pack_index
 
 SEARCHES: dict[str, Callable[[LayerPass], Search]] = {
     "direct": direct.search,
+    "fused": fused.search,
     "tiled": tiled.Tiled,
     "wgmma": wgmma.Half,
+    "wgmma_chwn": wgmma.Chwn,
     "wgmma_tf32": wgmma.Tf32,
 }
 _SETTINGS: dict[str, Mapping[str, Sequence[int]]] = {
     "direct": direct.Stencil.settings,
+    "fused": fused.Blocks.settings,
     "streamed": streamed.SETTINGS,
     "tiled": tiled.Tiled.settings,
     "wgmma": wgmma.Half.settings,
+    "wgmma_chwn": wgmma.Chwn.settings,
     "wgmma_tf32": wgmma.Tf32.settings,
 }
 
 # `streamed` gives a block to each position, which needs about this many weights to be busy.
 FEWEST_STREAMED_WEIGHTS = 1024
-# With more weights to a position, no `direct` tiling comes near a GEMM, so none is listed.
-MOST_DIRECT_WEIGHTS = 2**14
+# With more weights to a position, no `direct` or `fused` tiling comes near, so none is listed.
+MOST_THIN_WEIGHTS = 2**14
 
 
 def plan(problem: LocalProblem, request: Request) -> Plan:
@@ -98,7 +109,8 @@ def suitable(layer: LayerPass) -> list[str]:
         )
     if not layer.fixed:
         return ["tiled"]
-    return ["tiled", "wgmma", "wgmma_tf32", *["direct"] * (weights <= MOST_DIRECT_WEIGHTS)]
+    thin = ["direct", "fused"] if layer.card.arch >= TENSOR_ARCH else ["direct"]
+    return ["tiled", "wgmma", "wgmma_chwn", "wgmma_tf32", *thin * (weights <= MOST_THIN_WEIGHTS)]
 
 
 def _tuned(layer: LayerPass, methods: tuple[str, ...]) -> Plan | None:

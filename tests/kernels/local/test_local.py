@@ -9,8 +9,10 @@ from megnb.backends.card import CARDS
 from megnb.kernels import OPERATORS
 from megnb.kernels.local import planner
 from megnb.kernels.local.direct import Stencil
+from megnb.kernels.local.fused import Blocks
 from megnb.kernels.local.layer import bucket
 from megnb.kernels.local.tiled.tiling import HALF_TILES, TF32X3_TILES
+from megnb.kernels.local.wgmma import Chwn
 from megnb.kernels.local.wgmma.products import Products
 from megnb.operators.call import Call
 from megnb.specs import Spec
@@ -112,7 +114,7 @@ def assert_exact_for_some_candidate(call, method, seed):
     rng = np.random.default_rng(seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(planner, "_quickest", planner._quickest.__wrapped__)
-        for search in (Stencil, Products):
+        for search in (Stencil, Blocks, Products, Chwn):
             patch.setattr(search, "cycles", lambda self, tilings, costs: rng.random(len(tilings)))
         assert_exact(call, method, {})
 

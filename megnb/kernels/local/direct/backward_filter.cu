@@ -102,8 +102,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kResidentBlocks)
   constexpr int kWidth = Tile::kWeightVector, kRowVectors = kBlockChannels / kWidth;
   constexpr int kRun = kBlockTerms * kRowVectors, kPitch = kRun | 1, kRuns = kCells * Tile::kSites;
   using Piece = Vector<Sum, kWidth>;
-  extern __shared__ __align__(16) uint8 shared_bytes[];
-  int* positions = reinterpret_cast<int*>(shared_bytes);
+  int* positions = dynamic_shared<int>();
   Piece* shares = reinterpret_cast<Piece*>(positions + kRuns);
   Piece* mine = shares + (share * kRuns + lane) * kPitch +
                 term_thread * kIns * kTileTaps * kRowVectors + channel / kWidth;

@@ -7,8 +7,9 @@ import numpy as np
 from megnb.backends.arrays import VECTOR_BYTES
 from megnb.kernels.local import split_k
 from megnb.kernels.local.direct.estimate import Work, resident_blocks
-from megnb.kernels.local.direct.stencil import Stencil, sector_excess
+from megnb.kernels.local.direct.stencil import Stencil
 from megnb.kernels.local.search import Ints, Tilings, factors
+from megnb.kernels.local.shape import sector_excess
 from megnb.planning.plan import Launch, Plan, ceil_div
 from megnb.planning.sizing import busy_threads
 from megnb.planning.source import Variant, c_type, template

@@ -27,12 +27,6 @@ struct Tile {
   static constexpr int kThreads = Sites * ChannelThreads * SampleThreads * SplitK;
 };
 
-template <class T>
-__device__ __forceinline__ T* dynamic_shared() {
-  extern __shared__ __align__(16) uint8 shared_bytes[];
-  return reinterpret_cast<T*>(shared_bytes);
-}
-
 // Each site's weights for one chunk, as [cell][ic][fh][column][oc] with zeros for those it lacks.
 template <class T, class S, class Tile>
 struct Slices {

@@ -8,7 +8,7 @@
 // so each tap occurs once in a cell, and none that the stride skips is ever visited.
 #pragma once
 
-#include "local/direct/shape.cuh"
+#include "local/direct/site.cuh"
 
 template <class L, int Cells>
 struct Forward : Site<L, ceil_div(L::Rows::kPositions, Cells), L::Cols::kPositions> {

@@ -2,27 +2,24 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from megnb.backends.arrays import VECTOR_BYTES, Operand
 from megnb.backends.card import WARP
 from megnb.kernels.local.direct import estimate
 from megnb.kernels.local.direct.estimate import Costs, Work
-from megnb.kernels.local.layer import LayerPass, channels_last, reach
+from megnb.kernels.local.layer import LayerPass
 from megnb.kernels.local.search import Ints, Search, Tilings, factors
+from megnb.kernels.local.shape import Images, is_indexable, layer_type, sector_excess
 from megnb.planning.plan import ceil_div, round_up
 from megnb.planning.sizing import LINE_BYTES
 from megnb.planning.source import template
 from megnb.planning.structs import pack_index
 
-SECTOR_BYTES = 32
 FEWEST_THREADS, MOST_THREADS = 96, 512
 SITES = (8, 16, 32, 64, 128, 256)
 IN_FLIGHT = (16, 40, 72)  # registers for loads
 LONGEST_SPAN = 64  # rows of the input that a thread's unrolled loop goes over
-INDEX_ROOM = 2**29  # offsets are 32 bits, and reach past both ends of an image
 
 SETTINGS = {
     "cells": range(1, 9),  # a thread's register tile
@@ -43,28 +40,6 @@ SETTINGS = {
     "in_flight": range(1, 129),
     "fixed": (1,),
 }
-
-
-class Images(NamedTuple):
-    """An activation's strides in elements, and how many channels can move in one access."""
-
-    sample: int
-    channel: int
-    row: int
-    col: int
-    vector: int
-
-    @classmethod
-    def of(cls, operand: Operand) -> "Images":
-        if operand.is_contiguous:
-            return cls._make((*Operand.dense(operand.spec).strides, 1))
-        size = operand.dtype.itemsize
-        aligned = math.gcd(VECTOR_BYTES, operand.misalignment, operand.shape[1] * size)
-        return cls._make((*channels_last(operand.spec).strides, aligned // size))
-
-    def width(self, channels: Ints) -> Ints:
-        """The widest access to tiles of this many channels."""
-        return np.gcd(self.vector, channels)
 
 
 class Stencil(Search[Costs]):
@@ -102,9 +77,8 @@ class Stencil(Search[Costs]):
 
     def candidates(self) -> Tilings:
         p, forced = self.problem, self.layer.forced
-        channels = p.groups * max(p.in_channels, p.out_channels)
         too_tall = max(p.window.rows.span, p.window.rows.stride) > LONGEST_SPAN
-        if too_tall or channels * reach(p) > INDEX_ROOM:
+        if too_tall or not is_indexable(self.layer):
             return Tilings.none()
         # Taller bands only pay where neighbouring cells read the same rows.
         cells = (1, 2, 3, 4, 6) if self.rows_read(2) < 2 * self.rows_read(1) else (1,)
@@ -166,15 +140,9 @@ class Stencil(Search[Costs]):
 
     def stencil_type(self, cells: int, src_channels: int, dst_channels: int) -> str:
         """For threads that move this many channels of src and of dst."""
-        p = self.problem
-        axes = (
-            template("Axis", x.size, x.positions, x.taps, x.stride, x.pad, x.dilate)
-            for x in p.window
-        )
-        src = template("Strides", *self.src[:4], self.src.width(src_channels))
-        dst = template("Strides", *self.dst[:4], self.dst.width(dst_channels))
-        channels = p.groups, p.in_channels, p.out_channels
-        layer = template("Layer", *channels, *axes, p.mirrored, src, dst, self.groups_first)
+        src = self.src._replace(vector=self.src.width(src_channels))
+        dst = self.dst._replace(vector=self.dst.width(dst_channels))
+        layer = layer_type(self.layer, src, dst, groups_first=self.groups_first)
         return template("BackwardData" if self.backward else "Forward", layer, cells)
 
     def batch_shares(self, t: Tilings) -> tuple[int, tuple[bytes, ...]]:
@@ -182,8 +150,3 @@ class Stencil(Search[Costs]):
         batch = self.layer.batch
         each = round_up(ceil_div(batch, t.batch_parts), t.samples)
         return ceil_div(batch, each), tuple(map(pack_index, (batch, each, ceil_div(batch, each))))
-
-
-def sector_excess(run_bytes: Any) -> Any:
-    """A run that starts anywhere drags in part of a sector beyond its ends."""
-    return 1 + SECTOR_BYTES / 2 / run_bytes

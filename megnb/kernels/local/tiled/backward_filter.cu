@@ -6,6 +6,7 @@
 // its diff fits in shared memory, that is staged for the first M tile and kept.
 #include "local/layer.cuh"
 #include "local/tiled/patch.cuh"
+#include "local/tiled/unaligned.cuh"
 #include "local/tiled/warp_gemm.cuh"
 
 struct BackwardFilter {
@@ -47,6 +48,44 @@ __device__ __forceinline__ void epilogue(const Gemm& gemm, T* scratch, T* grad, 
   }
 }
 
+// A barrier for the warps along N that have the same rows of one position.
+__device__ __forceinline__ void sync_team(int team, ThreadGroup threads) {
+  if (threads.size == kWarp) return __syncwarp();
+  asm volatile("bar.sync %0, %1;" ::"r"(team + 1), "r"(threads.size) : "memory");
+}
+
+// Unaligned rows would each split a sector, which L2 is slow to merge. If a team's warps have whole
+// rows between them, these are one run, and lie in `scratch` with the misalignment of `grad`.
+template <class T, class Gemm>
+__device__ __forceinline__ void epilogue_as_run(const Gemm& gemm, T* scratch, T* grad, int columns,
+                                                int rows, int team, ThreadGroup threads) {
+  using Piece = Vector<T, kVector<T>>;
+  constexpr int kSector = 2 * kVector<T>;
+  const int lead = misalignment(grad, 32) / sizeof(T), first_column = threads.rank / kWarp * Gemm::kN;
+  grad -= lead;
+#pragma unroll
+  for (int m = 0; m < Gemm::kM / 16; ++m, grad += 16 * columns, rows -= 16) {
+    if (rows <= 0) break;
+    gemm.for_each_pair(m, [&](int row, int column, Wide<T> first, Wide<T> second) {
+      column += first_column;
+      if (column < columns) scratch[lead + row * columns + column] = narrow<T>(first);
+      if (column + 1 < columns) scratch[lead + row * columns + column + 1] = narrow<T>(second);
+    });
+    sync_team(team, threads);
+    const int end = lead + min(rows, 16) * columns;
+    const int body = lead ? kSector : 0, tail = max(end / kSector * kSector, body);
+    threads.for_each(16 * columns / kVector<T>, [&](int i) {
+      const int first = body + i * kVector<T>;
+      if (first >= tail) return;
+      store_vector(reinterpret_cast<Piece*>(grad + first),
+                   load_vector(reinterpret_cast<const Piece*>(scratch + first)));
+    });
+    const int edge = threads.rank < body ? threads.rank : tail + threads.rank - body;
+    if (edge >= lead && edge < end) grad[edge] = scratch[edge];
+    sync_team(team, threads);
+  }
+}
+
 template <class T, int TilesM, int TilesN, bool Tensor, bool Aligned>
 __global__ void LAUNCH_BOUNDS(WarpGemm<T, TilesM, TilesN, Tensor, false>::kMaxThreads)
     backward_filter_tiled(const T* __restrict__ src, const T* __restrict__ diff,
@@ -54,7 +93,7 @@ __global__ void LAUNCH_BOUNDS(WarpGemm<T, TilesM, TilesN, Tensor, false>::kMaxTh
                           int batch) {
   using Gemm = WarpGemm<T, TilesM, TilesN, Tensor, false>;
   constexpr int kScratchPitch = (TilesN | 1) * 8;
-  constexpr uint32 kScratchSize = 16 * kScratchPitch * sizeof(T);
+  constexpr uint32 kScratchSize = 16 * kScratchPitch * sizeof(T) + (Aligned ? 0 : 128);
 
   GEOMETRY(BackwardFilter) t = FIXED_OR(geometry);
   GEOMETRY(Layer<int>) l = t.layer;
@@ -67,9 +106,11 @@ __global__ void LAUNCH_BOUNDS(WarpGemm<T, TilesM, TilesN, Tensor, false>::kMaxTh
   const int first_ow = t.position_tiles.divmod(group) * warps.p.value, ow = first_ow + warp.p;
   const int oh = l.rows.positions.divmod(group);
   const int out_channels = l.out_channels.value, channels = out_channels - first_oc;
-  const bool idle = ow >= l.cols.positions.value || channels <= 0;
+  const bool writes_runs = !Aligned && t.channel_tiles.value == 1;
+  const bool idle = ow >= l.cols.positions.value || (channels <= 0 && !writes_runs);
 
-  T* scratch = shared_at<T>(threadIdx.x / kWarp * kScratchSize);
+  const int team = warp.m * warps.p.value + warp.p;
+  T* scratch = shared_at<T>((team * warps.n.value + (writes_runs ? 0 : warp.n)) * kScratchSize);
   const uint32 diff_offset = warps.m.value * warps.n.value * warps.p.value * kScratchSize;
   const uint32 src_offset = diff_offset + t.diff_stages * warps.n.value * t.diff_patch.size;
 
@@ -133,7 +174,12 @@ __global__ void LAUNCH_BOUNDS(WarpGemm<T, TilesM, TilesN, Tensor, false>::kMaxTh
     const int64 first_row = int64(l.site(group, oh, ow)) * l.depth + it.first_m;
     T* results = grad + first_row * out_channels + first_oc;
     const int rows = l.depth - it.first_m;
-    epilogue<T, Aligned, kScratchPitch>(gemm, scratch, results, out_channels, rows, channels);
+    if (writes_runs) {
+      epilogue_as_run(gemm, scratch, results - first_oc, out_channels, rows, team,
+                      group_of_warps(warp.n, warps.n.value));
+    } else {
+      epilogue<T, Aligned, kScratchPitch>(gemm, scratch, results, out_channels, rows, channels);
+    }
     redo_overflows(gemm, [&](int m, int oc) {
       if (m >= rows || oc >= channels || isfinite(widen(results[m * out_channels + oc]))) return;
       results[m * out_channels + oc] = narrow<T>(fma_sum(it.first_m + m, first_oc + oc));

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from megnb.backends.card import Card
+from megnb.kernels.local import chwn
 from megnb.kernels.local.search import Ints
 from megnb.kernels.local.tiled.layout import lay_out
 from megnb.kernels.local.tiled.tiling import (
@@ -74,9 +75,10 @@ def _spans(gemm: Gemm) -> list[int]:
 
 
 def _workspace_bytes(gemm: Gemm, t: Tiling) -> Ints:
-    inputs = sum(gemm.chwn(x).nbytes for x in gemm.activations.values())
+    inputs = sum(chwn.workspace(gemm.layer, name).nbytes for name in gemm.activations)
     element = np.where(t.split_k > 1, t.split_k * gemm.math.accumulator_size, gemm.math.size)
-    return t.chwn_in * inputs + t.chwn_out * element * gemm.chwn(gemm.problem.outputs[0]).size
+    result = chwn.workspace(gemm.layer, gemm.result).size * element if gemm.reads_filter else 0
+    return t.chwn_in * inputs + t.chwn_out * result
 
 
 def _covered(size: int, tile: Ints) -> Ints:

@@ -10,7 +10,6 @@ import numpy as np
 
 from megnb.backends.card import WARP, Card
 from megnb.kernels.local import search
-from megnb.kernels.local.layer import OPERANDS
 from megnb.kernels.local.search import MOST_REGISTERS, REGISTERS_PER_LANE, SCHEDULERS, Ints
 from megnb.kernels.local.tiled.layout import Layout
 from megnb.kernels.local.tiled.tiling import ASYNC, GATHER, Gemm, Tiling
@@ -148,7 +147,7 @@ def _l2_link(gemm: Gemm, t: Tiling, layout: Layout, c: Costs) -> Ints:
     reading = (patch + weights) / c.l2_rate + weights / layout.weight_run * c.l2_line
     reading = reading + patch_runs * c.patch_line
     if gemm.reads_filter:
-        channels_last = gemm.layer.is_transposed(OPERANDS[gemm.problem.pass_][-1])
+        channels_last = gemm.layer.is_transposed(gemm.result)
         runs = layout.results / np.where(
             t.chwn_out, t.warp_m, np.minimum(t.warp_n, 16) if channels_last else t.positions
         )

@@ -117,10 +117,10 @@ __device__ __forceinline__ void epilogue(const Gemm& gemm, void* result, const G
   if (p >= out.positions) return;
   sums += ((warp.n * warps.m.value + warp.m) * warps.p.value + p) * kSize;
   const int k_stride = warps.n.value * warps.m.value * warps.p.value * kSize;
-  // CHWN's padding samples are written too, since `from_chwn` reads whole vectors.
-  const int samples =
-      (t.result.chwn ? (out.batch + kVector<T> - 1) / kVector<T> * kVector<T> : out.batch) -
-      tile.first_sample;
+  // CHWN is written in whole sectors.
+  constexpr int kSector = 2 * kVector<T>;
+  const int samples = (t.result.chwn ? (out.batch + kSector - 1) / kSector * kSector : out.batch) -
+                      tile.first_sample;
   if (t.result.is_channels_last()) {
     T* to = static_cast<T*>(result) + t.result.at(tile.first_sample, out.first + p);
     constexpr int kLanes = Gemm::kN % 16 ? 8 : 16;  // side by side along the channels

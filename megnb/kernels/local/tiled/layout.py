@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megnb.kernels.local.layer import OPERANDS, planes, transposed
+from megnb.kernels.local.chwn import workspace
+from megnb.kernels.local.layer import planes, transposed
 from megnb.kernels.local.search import Ints
 from megnb.kernels.local.tiled.shared import BANK_BYTES, Members, Patch, swizzle
 from megnb.kernels.local.tiled.tiling import GATHER, Gemm, Tiling
@@ -170,16 +171,17 @@ def _backward_filter(gemm: Gemm, t: Tiling) -> Layout:
     diff_stages = np.where(keeps_diff, k_tiles, t.stages)
     src_stages = np.minimum(t.stages, m_tiles * k_tiles)
     stages_size = diff_stages * t.warps_n * diff.size + src_stages * t.warps_m * src.size
-    epilogue_size = t.warps * 16 * (t.tile_n | 1) * 8 * gemm.math.size
+    scratch = 16 * (t.tile_n | 1) * 8 * gemm.math.size + BANK_BYTES * (not gemm.aligned)
 
     short_k = round_up(problem.batch, mma_k) <= SHORT_K
     diff_pixels = t.warps_n * diff.pixels / np.where(keeps_diff, m_tiles, 1)
     patch_pixels = t.warps_m * src.pixels + diff_pixels
     image_rows = problem.groups * problem.window.rows.positions
+    writes_runs = (channel_tiles == 1) & (not gemm.aligned)
     mean_m_tiles, gathers = all_m_tiles / m_ranges, t.source == GATHER
     return Layout(
         blocks=channel_tiles * position_tiles * m_ranges * image_rows,
-        shared_bytes=epilogue_size + stages_size,
+        shared_bytes=t.warps * scratch + stages_size,
         short_k=short_k,
         iterations=mean_m_tiles * k_tiles,
         most_iterations=m_tiles * k_tiles,
@@ -189,7 +191,7 @@ def _backward_filter(gemm: Gemm, t: Tiling) -> Layout:
         patch_elements=patch_pixels * samples,
         patch_run=_src_run(gemm, src),
         weight_vectors=0,
-        weight_run=t.warp_n * gemm.math.size,
+        weight_run=np.where(writes_runs, 16 * gemm.n, t.warp_n) * gemm.math.size,
         results=mean_m_tiles * t.warps * t.warp_m * t.warp_n,
         members=lambda: dict(
             warps=_warps(t),
@@ -250,7 +252,7 @@ def _shared_bytes(
 
 def _gemm_tiling(gemm: Gemm, t: Tiling, patch: Patch, weights_size: int, short_k: bool) -> Members:
     """image_gemm.cuh's `GemmTiling`."""
-    source, result = *gemm.activations, OPERANDS[gemm.problem.pass_][-1]
+    source, result = *gemm.activations, gemm.result
     sample_tiles, channel_tiles, position_tiles = _grid(gemm, t)
     return dict(
         warps=_warps(t),
@@ -263,7 +265,7 @@ def _gemm_tiling(gemm: Gemm, t: Tiling, patch: Patch, weights_size: int, short_k
         short_k=short_k,
         stage_size=_stage_size(t, patch, weights_size),
         weights_size=weights_size,
-        split_stride=Int64(gemm.chwn(*gemm.problem.outputs).size),
+        split_stride=Int64(workspace(gemm.layer, result).size),
     )
 
 
@@ -274,7 +276,7 @@ def _warps(t: Tiling) -> Members:
 def _images(gemm: Gemm, name: str, chwn: bool, gathers: bool) -> Members:
     """patch.cuh's `Images`."""
     images = gemm.layer.operands[name]
-    pixels, padded_batch = gemm.chwn(images.spec).shape
+    pixels, padded_batch = workspace(gemm.layer, name).shape
     return {
         "sample_stride": 1 if chwn else pixels,
         "pixel_stride": padded_batch if chwn else 1,

@@ -3,7 +3,7 @@
 
 #include "local/tiled/mainloop.cuh"
 
-// Activations in global memory: NCHW or NHWC as the caller gave them, or CHWN from transpose.cu. A
+// Activations in global memory: NCHW or NHWC as the caller gave them, or CHWN from chwn.cu. A
 // `pixel` is a flat C·H·W index.
 struct Images {
   int sample_stride, pixel_stride;

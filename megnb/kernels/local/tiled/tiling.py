@@ -1,21 +1,16 @@
 """One pass of a layer as a GEMM at each position, and the ways to cut it into tiles."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from megnb.backends.arrays import VECTOR_BYTES
 from megnb.backends.card import WARP
-from megnb.kernels.local.layer import LayerPass
+from megnb.kernels.local.layer import OPERANDS, TENSOR_ARCH, LayerPass
 from megnb.kernels.local.problem import LocalProblem
 from megnb.kernels.local.search import Ints, Tilings
-from megnb.planning.plan import ceil_div, round_up
-from megnb.specs import FLOAT32, FLOAT64, Spec
+from megnb.specs import FLOAT32, Spec
 
-TENSOR_ARCH = 80
-# A 3xTF32 product errs by a few roundings, which only a sum of several products has to spare.
-SHORTEST_TF32X3_K = 8
 # Up to this N, one FMA for each real column is cheaper than 3xTF32 on an mma's eight.
 SKINNY_N = 5
 
@@ -127,31 +122,26 @@ class Gemm:
     def reads_filter(self) -> bool:
         return self.problem.pass_ != "backward_filter"
 
-    def chwn(self, images: Spec) -> Spec:
-        """The transposed array, whose batch is padded to whole vectors."""
-        batch = self.problem.batch
-        return Spec((math.prod(images.shape[1:]), round_up(batch, self.math.vector)), images.dtype)
+    @property
+    def result(self) -> str:
+        return OPERANDS[self.problem.pass_][-1]
 
 
 def gemm_of(layer: LayerPass) -> Gemm:
     problem, cols, fixed = layer.problem, layer.problem.window.cols, layer.fixed
-    # `shortest_k` is a lower bound on the products in any result that has some.
     if problem.pass_ == "forward":
         m, n, width = problem.batch, problem.out_channels, cols.positions
         activations = {"src": problem.src}
-        taps = (min(x.taps - ceil_div(x.pad, x.dilate), x.size // x.dilate) for x in problem.window)
-        shortest_k = problem.in_channels * math.prod(max(x, 1) for x in taps)
     elif problem.pass_ == "backward_data":
         m, n, width = problem.batch, problem.in_channels, cols.size
-        activations, shortest_k = {"diff": problem.dst}, problem.out_channels
+        activations = {"diff": problem.dst}
     else:
         m, n, width = problem.depth, problem.out_channels, cols.positions
-        activations, shortest_k = {"src": problem.src, "diff": problem.dst}, layer.fewest_samples
+        activations = {"src": problem.src, "diff": problem.dst}
 
     is_float32 = problem.dtype == FLOAT32
     skinny = fixed and is_float32 and problem.pass_ == "backward_data" and n <= SKINNY_N
-    tensor = layer.card.arch >= TENSOR_ARCH and problem.dtype != FLOAT64 and not skinny
-    tensor &= not is_float32 or shortest_k >= SHORTEST_TF32X3_K
+    tensor = layer.card.arch >= TENSOR_ARCH and layer.suits_tensor_cores and not skinny
     tensor &= layer.forced.get("tensor") != 0
     arithmetic = Arithmetic(problem.dtype.itemsize, tensor, skinny)
     return Gemm(layer, m, n, width, activations, arithmetic, layer.has_aligned_rows, fixed)

@@ -4,7 +4,7 @@
 // by cp.async, a few stages ahead, and its warpgroups multiply them straight from shared memory.
 // operands.cuh says where each pass keeps them.
 #include "common/async_copy.cuh"
-#include "common/wgmma.cuh"
+#include "local/wgmma/epilogue.cuh"
 #include "local/wgmma/operands.cuh"
 
 // Copies K tiles of one operand, Panels × 64 of M or N by 64 of K, in vectors of Width elements.
@@ -46,48 +46,6 @@ class Loader {
   const T* lines_[kLines];  // this thread's M or N indices
   bool exists_[kLines];
 };
-
-// Writes a warp's 16 rows of sums. Partial sums go out as they lie in the registers. Half types
-// pass through `scratch`, as a lane's two would fill too little of a sector.
-template <int Width, class Result, int Count, class Pass>
-__device__ __forceinline__ void write_rows(const float (&sums)[Count], const Pass& pass,
-                                           Result* result, int first_m, int first_n,
-                                           uint8* scratch) {
-  using Pair = Vector<Result, 2>;
-  const int lane = threadIdx.x % kWarp, row = lane / 4, column = lane % 4 * 2;
-  result += first_n;
-  if constexpr (kSame<Result, float>) {
-    UNROLLED(half, 2) {
-      if (first_m + row + 8 * half >= pass.m) continue;
-      Pair* to =
-          reinterpret_cast<Pair*>(result + pass.result_row(first_m + row + 8 * half) + column);
-      UNROLLED(i, Count / 4) {
-        const float* pair = sums + 4 * i + 2 * half;
-        if (first_n + column + 8 * i < pass.n) store_vector(to + 4 * i, Pair{{pair[0], pair[1]}});
-      }
-    }
-  } else {
-    using Piece = Vector<Result, Width>;
-    constexpr int kPitch = 2 * Count + 8, kLanes = kPanel / Width;
-    Result* rows = reinterpret_cast<Result*>(scratch) + threadIdx.x / kWarp * 16 * kPitch;
-    __syncwarp();
-    UNROLLED(i, Count / 2) {
-      *reinterpret_cast<Pair*>(rows + (row + i % 2 * 8) * kPitch + i / 2 * 8 + column) =
-          narrow_pair<Result>(sums[2 * i], sums[2 * i + 1]);
-    }
-    __syncwarp();
-    UNROLLED(sweep, 16 * kLanes / kWarp) {
-      const int m = sweep * (kWarp / kLanes) + lane / kLanes;
-      if (first_m + m >= pass.m) continue;
-      Result* to = result + pass.result_row(first_m + m);
-      UNROLLED(panel, 2 * Count / kPanel) {
-        const int n = panel * kPanel + lane % kLanes * Width;
-        const Piece piece = load_vector(reinterpret_cast<const Piece*>(rows + m * kPitch + n));
-        if (first_n + n < pass.n) store_vector(reinterpret_cast<Piece*>(to + n), piece);
-      }
-    }
-  }
-}
 
 // Each warpgroup has PanelsM × PanelsN panels of the result. Result is T, or float under split-K.
 template <class T, class Result, class Pass, int Warpgroups, int PanelsM, int PanelsN, int Width,
@@ -144,9 +102,11 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   UNROLLED(m, PanelsM) pin(sums[m]);
 
   __syncthreads();
+  result += share.part * gemm.part_size + first_n;
   UNROLLED(m, PanelsM) {
-    const int row = (first_panel + m) * kPanel + threadIdx.x % kWarpgroup / kWarp * 16;
-    write_rows<Width>(sums[m], pass, result + share.part * gemm.part_size, first_m + row, first_n,
-                      stages);
+    const int top = first_m + (first_panel + m) * kPanel + threadIdx.x % kWarpgroup / kWarp * 16;
+    write_rows<Width>(sums[m], stages, pass.n - first_n, [&](int row) {
+      return Row<Result>{result + pass.result_row(top + row), top + row < pass.m};
+    });
   }
 }

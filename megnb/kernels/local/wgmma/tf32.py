@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from megnb.kernels.local.layer import SHORTEST_TF32X3_K
 from megnb.kernels.local.search import Ints, Tilings
-from megnb.kernels.local.tiled.tiling import SHORTEST_TF32X3_K
 from megnb.kernels.local.wgmma.products import PANEL, ROW_BYTES, SPLITS, WARPGROUP, Products
 from megnb.planning.source import Variant
 

@@ -1,0 +1,116 @@
+// A patch of the images in shared memory, and how a block's threads bring it there.
+#pragma once
+
+#include "local/shape.cuh"
+
+template <class T>
+constexpr int kVector = 16 / sizeof(T);
+
+// A pixel of the patch is a 16-byte vector of samples, which ldmatrix takes as one row. Further
+// samples are in further planes. The planner picks pitches that spread a window over the banks.
+//
+// A thread loads Span neighbouring pixels at once. That can be 2 for half types, if a pixel's
+// address is as even or odd in every sample.
+template <int Channels, int Rows, int Cols, int Planes, int RowPitch, int ChannelPitch,
+          int PlanePitch, int Span>
+struct Patch {
+  static constexpr int kChannels = Channels, kRows = Rows, kCols = Cols, kSpan = Span;
+  static constexpr int kPlanePitch = PlanePitch, kSize = Planes * PlanePitch;
+  static constexpr int kRowItems = Span == 1 ? Cols : Cols / 2 + 1;
+  static constexpr int kItems = Planes * Channels * Rows * kRowItems;
+
+  static __device__ constexpr int at(int channel, int row, int col) {
+    return channel * ChannelPitch + row * RowPitch + col;
+  }
+};
+
+// The patch's top left corner in the images, which may lie outside them, and their channels from
+// the patch's first one on.
+struct Corner {
+  int row, col, channels;
+};
+
+// Count items for each thread, on their way through its registers. An item is Span pixels of one
+// plane. Neighbouring threads read neighbouring memory, and what is outside the images is zero.
+template <class T, class P, class Images, int Height, int Width, int Threads, int Count>
+class Stager {
+ public:
+  __device__ __forceinline__ Stager(const T* images, Corner corner, uint32 first_item = 0) {
+    UNROLLED(i, Count) {
+      uint32 plane = first_item + i * Threads + threadIdx.x;
+      const bool exists = plane < P::kItems;
+      int channel = Images::kChannelsLast ? divmod<P::kChannels>(plane) : 0;
+      int col = divmod<P::kRowItems>(plane) * P::kSpan;
+      const int row = divmod<P::kRows>(plane);
+      if (!Images::kChannelsLast) channel = divmod<P::kChannels>(plane);
+      const T* from = images + Images::at(channel, corner.row + row, corner.col + col);
+      const int odd = reinterpret_cast<uint64>(from) / sizeof(T) % P::kSpan;
+      col -= odd;
+      const bool inside = exists && channel < corner.channels && within(corner.row + row, Height) &&
+                          within(corner.col + col + P::kSpan - 1, Width + P::kSpan - 1);
+      Item& item = items_[i];
+      item.from = from - odd + plane * kVector<T> * Images::kSample;
+      item.sample = inside ? plane * kVector<T> : kNoSample;
+      item.place = plane * P::kPlanePitch + P::at(channel, row, col);
+      UNROLLED(turn, P::kSpan) {
+        item.in_patch[turn] = exists && within(col + pixel_in(turn), P::kCols);
+        item.in_image[turn] = within(corner.col + col + pixel_in(turn), Width);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void fetch(int first_sample, int batch) {
+    UNROLLED(i, Count) {
+      const T* from = items_[i].from + first_sample * Images::kSample;
+      const int present = batch - first_sample - items_[i].sample;
+      UNROLLED(n, kVector<T>) {
+        words_[i][n] = n < present ? *reinterpret_cast<const Word*>(from + n * Images::kSample) : 0;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store(uint4* patch) const {
+    UNROLLED(i, Count) UNROLLED(turn, P::kSpan) {
+      const uint32 halves = pixel_in(turn) ? 0x7632 : 0x5410;
+      uint32 w[4];
+      UNROLLED(j, 4) {
+        if constexpr (sizeof(T) == 4) {
+          w[j] = words_[i][j];
+        } else {
+          w[j] = __byte_perm(words_[i][2 * j], words_[i][2 * j + 1], halves);
+        }
+        if (P::kSpan > 1 && !items_[i].in_image[turn]) w[j] = 0;
+      }
+      if (items_[i].in_patch[turn]) {
+        patch[items_[i].place + pixel_in(turn)] = make_uint4(w[0], w[1], w[2], w[3]);
+      }
+    }
+  }
+
+ private:
+  using Word = Bits<sizeof(T) * P::kSpan>;
+  static constexpr int kNoSample = 1 << 30;
+
+  // Every other quad starts with its second pixel, so that eight lanes store to all the banks.
+  static __device__ __forceinline__ int pixel_in(int turn) {
+    return (turn + threadIdx.x / 4) % P::kSpan;
+  }
+
+  struct Item {
+    const T* from;
+    int sample, place;
+    bool in_patch[P::kSpan], in_image[P::kSpan];
+  } items_[Count];
+  uint32 words_[Count][kVector<T>];
+};
+
+// Stages a whole patch, Count items for each thread at a time.
+template <class P, class Images, int Height, int Width, int Threads, int Count, class T>
+__device__ __forceinline__ void stage(uint4* patch, const T* images, Corner corner, int samples) {
+#pragma unroll 1
+  for (uint32 first = 0; first < P::kItems; first += Count * Threads) {
+    Stager<T, P, Images, Height, Width, Threads, Count> stager(images, corner, first);
+    stager.fetch(0, samples);
+    stager.store(patch);
+  }
+}
