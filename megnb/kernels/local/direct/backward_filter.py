@@ -9,7 +9,7 @@ from megnb.kernels.local import split_k
 from megnb.kernels.local.direct.estimate import Work, resident_blocks
 from megnb.kernels.local.direct.stencil import Stencil
 from megnb.kernels.local.search import Ints, Tilings, factors
-from megnb.kernels.local.shape import sector_excess
+from megnb.kernels.local.shape import sector_excess, split_share
 from megnb.planning.plan import Launch, Plan, ceil_div
 from megnb.planning.sizing import busy_threads
 from megnb.planning.source import Variant, c_type, template
@@ -68,6 +68,7 @@ class BackwardFilter(Stencil):
         conversions = (self.size == 2) * (
             src_loads * src_vector + diff_loads * diff_vector + written
         )
+        lane_bytes = self.lane_bytes(self.src, self.inputs, p.window.cols.stride)
         return Work(
             blocks=blocks,
             threads=threads,
@@ -100,6 +101,12 @@ class BackwardFilter(Stencil):
             + p.dst.nbytes * term_blocks * sector_excess(t.sites * self.dst.col * self.size),
             read_bytes=p.src.nbytes + p.dst.nbytes,
             written_bytes=p.filter.nbytes,
+            window_bytes=rows * t.ins / src_vector * lane_bytes,
+            missed_bytes=blocks * threads * src_loads * lane_bytes,
+            halo_bytes=p.src.nbytes * (self.halo(t) - 1),
+            split_by_blocks=np.where(
+                in_order, 0, p.filter.nbytes / run_bytes * split_share(run_bytes)
+            ),
             extra_launches=t.batch_parts > 1,
         )
 

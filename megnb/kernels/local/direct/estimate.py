@@ -14,6 +14,7 @@ from megnb.kernels.local.search import MOST_REGISTERS, REGISTERS_PER_LANE, SCHED
 from megnb.planning.plan import ceil_div, round_up
 
 BOOKKEEPING_REGISTERS = 16
+SPARE_CACHE = 1 / 8  # L1 beyond what shared memory can take
 
 
 class Work(NamedTuple):
@@ -40,6 +41,13 @@ class Work(NamedTuple):
     l2_bytes: Ints
     read_bytes: Ints  # from DRAM
     written_bytes: Ints
+    window_bytes: Ints  # that a thread reads between one column and the next, for L1 to keep
+    missed_bytes: Ints  # that the launch reads from L2 again if L1 cannot
+    halo_bytes: Ints  # that it reads from DRAM again if its blocks drift apart
+    split_by_blocks: Ints  # sectors that the launch writes in two parts
+    split_by_warps: Ints = 0
+    split_by_thread: Ints = 0
+    staged_lines: Ints = 0  # that copies of weights touch
     extra_launches: Ints = 0
 
 
@@ -57,6 +65,7 @@ class Costs(NamedTuple):
     shared_wavefront: float
     store_wavefront: float
     scattered_line: float
+    staged_line: float
     # Cycles of one block alone
     instruction_latency: float
     hit_latency: float
@@ -70,7 +79,15 @@ class Costs(NamedTuple):
     l2_rate: float
     read_rate: float
     write_rate: float
+    # Bytes that could be written in the time of a split sector
+    split_by_thread: float
+    split_by_warps: float
+    split_by_blocks: float
+    # Where half of the reuse is lost
+    full_cache: float  # the share of L1 that windows fill
+    drift: float  # rounds
     # Shares of the whole
+    ramp: float  # of a block's time, while the first blocks start and the last ones end
     tail: float  # of the room that a last wave of blocks leaves empty
     crowding: float  # lost if shared memory leaves nothing to L1
     # An exponent
@@ -100,6 +117,7 @@ def cycles(work: Work, card: Card, c: Costs) -> Ints:
         + c.shared_wavefront * work.shared_wavefronts
         + c.store_wavefront * work.store_wavefronts
         + c.scattered_line * work.scattered_lines
+        + c.staged_line * work.staged_lines
     )
     # A thread waits once for as many loads as it has spare registers for.
     granted = np.minimum(REGISTERS_PER_LANE // ceil_div(room * warps, SCHEDULERS), MOST_REGISTERS)
@@ -112,14 +130,22 @@ def cycles(work: Work, card: Card, c: Costs) -> Ints:
         + c.weight_latency * work.weight_waits
         + c.barrier_latency * work.barriers
     )
-    total = search.smooth_maximum(
+    taken = resident * work.shared_bytes / card.shared_per_multiprocessor
+    cache = (1 + SPARE_CACHE - taken) * card.shared_per_multiprocessor
+    filled = resident * work.threads * work.window_bytes / cache
+    l2_bytes = work.l2_bytes + work.missed_bytes * filled**2 / (filled**2 + c.full_cache**2)
+    drifted = work.rounds / (work.rounds + c.drift)
+    splits = c.split_by_thread * work.split_by_thread + c.split_by_warps * work.split_by_warps
+    splits = splits + c.split_by_blocks * work.split_by_blocks * (1 + drifted)
+    dram = (work.read_bytes + drifted * work.halo_bytes) / c.read_rate
+    dram = dram + (work.written_bytes + splits) / c.write_rate
+    total = c.ramp * alone + search.smooth_maximum(
         c.sharpness,
         each * slots * round_up(resident * warps, SCHEDULERS) / (resident * SCHEDULERS),
         each * warps * l1,
-        work.l2_bytes / work.blocks * each / c.l2_rate,
-        (work.read_bytes / c.read_rate + work.written_bytes / c.write_rate) / card.multiprocessors,
+        l2_bytes / work.blocks * each / c.l2_rate,
+        dram / card.multiprocessors,
         (each / resident + ceil_div(each, resident)) / 2 * alone,
     )
-    taken = resident * work.shared_bytes / card.shared_per_multiprocessor
     losses = c.tail * (round_up(each, resident) / each - 1) + c.crowding * taken**2
     return c.launch + c.extra_launch * work.extra_launches + total * (1 + losses)

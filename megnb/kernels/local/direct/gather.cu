@@ -44,34 +44,68 @@ struct Slices {
     return (((cell * kIns + ic) * kRows + fh) * S::kColumns + column) * kOuts + oc;
   }
 
-  // Neighbouring threads copy for one site here, so that they read neighbouring weights.
   static __device__ __forceinline__ void stage(const T* filter, int first_site, int chunk,
                                                int first_channel) {
-    constexpr int kCopiers = Tile::kThreads / Tile::kSites, kBytes = kWidth * sizeof(T);
-    const S site(first_site + threadIdx.x / kCopiers);
     const int first_input = chunk * Tile::kChunk;
     filter += S::kForward ? S::Layer::weight(first_input, 0, 0, first_channel)
                           : S::Layer::weight(first_channel, 0, 0, first_input);
     filter -= S::Layer::weight(0, 0, 0, 0);
-    T* slice = at(chunk % 2, threadIdx.x / kCopiers);
+    if constexpr (S::kForward) {
+      stage_by_site(filter, first_site, chunk % 2);
+    } else {
+      stage_by_row(filter, first_site, chunk % 2);
+    }
+  }
+
+ private:
+  static constexpr int kBytes = kWidth * sizeof(T), kRowVectors = S::kColumns * kOuts / kWidth;
+
+  static __device__ __forceinline__ void copy(T* to, const T* from, bool exists) {
+    if constexpr (kBytes < 4) {
+      *to = exists ? *from : T{};
+    } else {
+      copy_async<kBytes>(to, from, exists);
+    }
+  }
+
+  // Neighbouring threads copy for one site, so that they read neighbouring weights.
+  static __device__ __forceinline__ void stage_by_site(const T* filter, int first_site, int buffer) {
+    constexpr int kCopiers = Tile::kThreads / Tile::kSites;
+    const S site(first_site + threadIdx.x / kCopiers);
+    T* slice = at(buffer, threadIdx.x / kCopiers);
 #pragma unroll(kBytes < 4 ? 16 : 4)
     for (uint32 first = 0; first < kVectors; first += kCopiers) {
       const uint32 vector = first + threadIdx.x % kCopiers;
       uint32 cell = vector;
       const int oc = divmod<kOuts / kWidth>(cell) * kWidth, column = divmod<S::kColumns>(cell);
       const int fh = divmod<kRows>(cell), ic = divmod<kIns>(cell);
-      const bool inside = kVectors % kCopiers == 0 || vector < kVectors;
-      const bool exists = inside && site.has_weights(cell, fh, column);
       // Whole rows of the filter follow one another, which the compiler would not see.
-      constexpr bool kInOrder = S::kForward && kOuts == S::kOutputs && !S::Layer::kMirrored;
+      constexpr bool kInOrder = kOuts == S::kOutputs && !S::Layer::kMirrored;
       const T* from = filter + (kInOrder ? site.weight(cell, 0, 0, 0, 0) +
                                                vector % (kVectors / S::kCells) * kWidth
                                          : site.weight(cell, ic, fh, column, oc));
-      if constexpr (kBytes < 4) {
-        const T weight = exists ? *from : T{};
-        if (inside) slice[vector] = weight;
-      } else if (inside) {
-        copy_async<kBytes>(slice + vector * kWidth, from, exists);
+      if (kVectors % kCopiers == 0 || vector < kVectors) {
+        copy(slice + vector * kWidth, from, site.has_weights(cell, fh, column));
+      }
+    }
+  }
+
+  // In backward data, a row of one position's window is spread over neighbouring sites. So each
+  // column's sites are rotated until neighbouring threads read that row.
+  static __device__ __forceinline__ void stage_by_row(const T* filter, int first_site, int buffer) {
+    constexpr int kSpacing = S::Layer::kGroupsFirst ? 0 : -S::kColumnStep * S::Cols::kStride;
+#pragma unroll(kBytes < 4 ? ceil_div(16, S::kCells * kIns * kRows) : 1)
+    for (uint32 item = threadIdx.x; item < Tile::kSites * kRowVectors; item += Tile::kThreads) {
+      uint32 lane = item;
+      const int oc = divmod<kOuts / kWidth>(lane) * kWidth, column = divmod<S::kColumns>(lane);
+      lane = (lane + column * kSpacing) % Tile::kSites;
+      const S site(first_site + lane);
+#pragma unroll(ceil_div(32, S::kCells * kRows))
+      for (int ic = 0; ic < kIns; ++ic) {
+        UNROLLED(cell, S::kCells) UNROLLED(fh, kRows) {
+          copy(at(buffer, lane) + offset(cell, ic, fh, column, oc),
+               filter + site.weight(cell, ic, fh, column, oc), site.has_weights(cell, fh, column));
+        }
       }
     }
   }

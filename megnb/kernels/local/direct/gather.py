@@ -9,9 +9,9 @@ from megnb.backends.card import WARP
 from megnb.kernels.local.direct.estimate import Work, resident_blocks
 from megnb.kernels.local.direct.stencil import Stencil
 from megnb.kernels.local.search import Ints, Tilings, factors
-from megnb.kernels.local.shape import sector_excess
+from megnb.kernels.local.shape import sector_excess, split_share
 from megnb.planning.plan import Launch, Plan, ceil_div, round_up
-from megnb.planning.sizing import LINE_BYTES, busy_threads
+from megnb.planning.sizing import LINE_BYTES, SECTOR_BYTES, busy_threads
 from megnb.planning.source import Variant, c_type, template
 
 FROM_GLOBAL, FROM_SLICES, FROM_RUN = range(3)  # where a thread's weights come from
@@ -80,13 +80,20 @@ class Gather(Stencil):
         staged = stagings * weights / t.sample_threads
         # A run is copied in whole vectors, with an eighth of the arithmetic.
         copies = staged / np.where(t.source == FROM_RUN, 8 * VECTOR_BYTES // self.size, width)
-        run = self.inputs // t.chunks if self.backward else t.channels * t.channel_threads
-        in_pieces = self.backward | (self._channel_blocks(t) > 1)
-        weight_bytes = p.filter.nbytes * np.where(in_pieces, sector_excess(run * self.size), 1)
+        run = self._weight_run(t)
+        weight_bytes = p.filter.nbytes * np.where(
+            run < self.weights, sector_excess(run * self.size), 1
+        )
         pitch = np.maximum(self.weights * self.size // np.maximum(width * self.size, 4), 1)
         conflicts = np.where(t.source == FROM_RUN, np.gcd(pitch, WARP), 1)
         lines = min(self.weights * self.size / LINE_BYTES, 1) * np.minimum(t.sites, WARP)
         conversions = (self.size == 2) * (loads * in_vector + fetches * width + stores * out_vector)
+        side_by_side = np.minimum(run / width, WARP if self.backward else threads // t.sites)
+        lane_bytes = self.lane_bytes(self.input, self.inputs, stride)
+        # Weights that are not held are read a column at a time, and so must stay in L1 too.
+        revisits = from_global & (t.holds == 0)
+        weight_sectors = np.minimum(self.weights * self.size, SECTOR_BYTES) * fetches
+        split_within, split_by_blocks = self._split_sectors(t)
         return Work(
             blocks=blocks,
             threads=threads,
@@ -104,7 +111,7 @@ class Gather(Stencil):
             + 2 * stores
             + self.is_masked * loads / 2
             + conversions,
-            copies=copies,
+            copies=copies / (1 + self.backward * np.minimum(t.cells * self.taps * t.channels, 8)),
             barriers=stagings * t.chunks + 2 * rounds * (t.split_k > 1),
             weight_waits=from_global * fetches / t.in_flight
             + stagings * (t.chunks + 1) / 2
@@ -120,6 +127,14 @@ class Gather(Stencil):
             + output.nbytes * sector_excess(t.sites * self.size),
             read_bytes=p.filter.nbytes + input.nbytes,
             written_bytes=output.nbytes,
+            window_bytes=step_loads / self.columns * lane_bytes
+            + revisits * self.rows_read(t.cells) ** self.backward * self.weights * self.size,
+            missed_bytes=blocks * threads * (loads * lane_bytes + revisits * weight_sectors),
+            halo_bytes=input.nbytes * (self.halo(t) - 1),
+            split_by_thread=split_within * (self.output.col > 1),
+            split_by_warps=split_within * (self.output.col == 1),
+            split_by_blocks=split_by_blocks,
+            staged_lines=(t.source == FROM_SLICES) * copies * WARP / side_by_side,
         )
 
     def plan(self, t: Tilings) -> Plan:
@@ -153,6 +168,31 @@ class Gather(Stencil):
             f"a position has only {self.weights:,} weights, so threads stream the images past them"
         )
         return Plan(self.name, reason, (launch,))
+
+    def _weight_run(self, t: Tilings) -> Ints:
+        """The weights that a block reads from consecutive addresses."""
+        if self.backward:
+            row = self.problem.window.cols.taps * self.inputs
+            return np.where(t.chunks == 1, row, self.inputs // t.chunks)
+        return np.where(self._channel_blocks(t) > 1, t.channels * t.channel_threads, self.weights)
+
+    def _split_sectors(self, t: Tilings) -> tuple[Ints, Ints]:
+        """Between the stores of one block, and between blocks."""
+        images = self.layer.src if self.backward else self.layer.dst
+        count, out = self.problem.outputs[0].size, self.output
+        if out.col > 1:
+            piece, step = out.width(t.channels), self.outputs if self.groups_first else out.col
+            run = np.where(piece == step, WARP * piece, piece)
+            share = split_share(images.misalignment, run * self.size)
+            block_run = t.channels * t.channel_threads
+            block_run = np.where(block_run == step, t.sites * step, block_run)
+            across = split_share(images.misalignment, block_run * self.size) / block_run
+            return count * share / run, count * across
+        # With one row and one channel, a site's number is its result's place in the sample.
+        has_rows, lanes = t.cells * self.cell_rows > 1, np.minimum(t.sites, WARP)
+        steps = out.sample, out.channel * (self.outputs > 1), out.row * has_rows, lanes
+        split = count * split_share(images.misalignment, *(x * self.size for x in steps))
+        return split * (1 / lanes + has_rows / self.width), split / t.sites
 
     def _threads(self, t: Tilings) -> Ints:
         return t.sites * t.channel_threads * t.sample_threads * t.split_k

@@ -12,7 +12,7 @@ from megnb.kernels.local.layer import LayerPass
 from megnb.kernels.local.search import Ints, Search, Tilings, factors
 from megnb.kernels.local.shape import Images, is_indexable, layer_type, sector_excess
 from megnb.planning.plan import ceil_div, round_up
-from megnb.planning.sizing import LINE_BYTES
+from megnb.planning.sizing import LINE_BYTES, SECTOR_BYTES
 from megnb.planning.source import template
 from megnb.planning.structs import pack_index
 
@@ -117,9 +117,13 @@ class Stencil(Search[Costs]):
 
     def wavefronts(self, t: Tilings, images: Images, channels: int, stride: float = 1) -> Ints:
         """For one access of a warp, whose neighbouring sites are `stride` columns apart."""
-        step = self.size * (channels if self.groups_first else images.col * stride)
+        step = self._lane_step(images, channels, stride)
         lanes = np.minimum(t.sites, WARP)
         return WARP / lanes * np.clip(lanes * step / LINE_BYTES, 0.75, lanes)
+
+    def lane_bytes(self, images: Images, channels: int, stride: float = 1) -> float:
+        """A lane's share of the sectors of such an access."""
+        return min(self._lane_step(images, channels, stride), SECTOR_BYTES)
 
     def halo(self, t: Tilings) -> Ints:
         """How many times the blocks read the input from L2."""
@@ -150,3 +154,6 @@ class Stencil(Search[Costs]):
         batch = self.layer.batch
         each = round_up(ceil_div(batch, t.batch_parts), t.samples)
         return ceil_div(batch, each), tuple(map(pack_index, (batch, each, ceil_div(batch, each))))
+
+    def _lane_step(self, images: Images, channels: int, stride: float) -> float:
+        return self.size * (channels if self.groups_first else images.col * stride)

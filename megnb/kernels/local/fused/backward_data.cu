@@ -129,11 +129,11 @@ __global__ void __launch_bounds__(Warps* kWarp, ResidentBlocks)
     for (int done = 0; done < kLength; done += Positions) {
       const int col = segment * Cells + done, ow = first_ow + col;
       const auto is_walked = [&](int p) { return kLength % Positions == 0 || done + p < kLength; };
-      T weights[Positions][kSteps][kTilesN][kLaneTerms<T>];
+      Packed<T, kLaneTerms<T>, Width> weights[Positions][kSteps][kTilesN];
       UNROLLED(step, kSteps) UNROLLED(n, kTilesN) UNROLLED(i, kLoads) {
         const T* from = filter + (ow * L::kWeights + term_offsets[step][i] + column_offsets[n]);
         UNROLLED(p, Positions) {
-          load_weights<Width>(weights[p][step][n] + i * Width, from + p * L::kWeights,
+          weights[p][step][n].load(i * Width, from + p * L::kWeights,
                                      term_exists[step][i] && column_exists[n] && is_walked(p) &&
                                          within(ow + p, X::kPositions));
         }
@@ -143,7 +143,7 @@ __global__ void __launch_bounds__(Warps* kWarp, ResidentBlocks)
         UNROLLED(step, kSteps) {
           if (sizeof(T) == 4 && fh_of(step * kMmaK<T> / kChunk) >= Y::kTaps) continue;
           uint32 b[kTilesN][2];
-          memcpy(b, weights[p][step], sizeof b);
+          UNROLLED(n, kTilesN) UNROLLED(i, 2) b[n][i] = weights[p][step][n].template word<1>(i, 0);
           multiply_add<T>(
               sums, [&](uint32(&a)[4], int m) { samples[step].load(a, patch + col + p, m); }, b);
         }

@@ -39,8 +39,9 @@ class BackwardFilter(Blocks):
             blocks=tiles * (p.in_channels // t.ins) * ceil_div(p.out_channels, t.outs),
             warps=t.warps,
             registers=OTHER_REGISTERS
+            + 2 * self._positions(t)
             + self._sums(t)
-            + items * (patches[0].vector + ITEM_REGISTERS + 1)
+            + items * (patches[0].vector + 2 * ITEM_REGISTERS + 1)
             + tiles_m
             + tiles_n * (self.size + 1),
             shared_bytes=np.maximum(sum(x.nbytes for x in patches), t.warps * weights * self.size),

@@ -55,15 +55,14 @@ __global__ void __launch_bounds__(Warps* kWarp, ResidentBlocks)
       const auto k_of = [&](int step, int q, int i) {
         return first_k + step * kMmaK<T> + 4 * i + q;
       };
-      T weights[Positions][Steps][kLaneTerms<T>][TilesN];
+      Packed<T, kLaneTerms<T> * TilesN, Width> weights[Positions][Steps];
       UNROLLED(p, Positions) UNROLLED(j, TilesN / Width) {
         const T* from = filter + L::position(0, row_of(p), col_of(p)) * L::kWeights +
                         min(first_oc + quad_id() * TilesN + j * Width, kOuts - Width) +
                         k_of(0, lane_in_quad(), 0) * kOuts;
         UNROLLED(step, Steps) UNROLLED(i, kLaneTerms<T>) {
-          load_weights<Width>(weights[p][step][i] + j * Width,
-                                     from + (step * kMmaK<T> + 4 * i) * kOuts,
-                                     k_of(step, lane_in_quad(), i) < kDepth);
+          weights[p][step].load(i * TilesN + j * Width, from + (step * kMmaK<T> + 4 * i) * kOuts,
+                                k_of(step, lane_in_quad(), i) < kDepth);
         }
       }
       UNROLLED(step, Steps) {
@@ -75,11 +74,7 @@ __global__ void __launch_bounds__(Warps* kWarp, ResidentBlocks)
         });
         UNROLLED(p, Positions) {
           uint32 b[TilesN][2];
-          UNROLLED(n, TilesN) {
-            T column[kLaneTerms<T>];
-            UNROLLED(i, kLaneTerms<T>) column[i] = weights[p][step][i][n];
-            memcpy(b[n], column, sizeof column);
-          }
+          UNROLLED(n, TilesN) UNROLLED(i, 2) b[n][i] = weights[p][step].template word<TilesN>(i, n);
           const uint4* corner =
               patch + P::at(0, row_of(p) * L::Rows::kStride, col_of(p) * L::Cols::kStride);
           multiply_add<T>(

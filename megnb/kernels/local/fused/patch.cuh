@@ -1,6 +1,7 @@
 // A patch of the images in shared memory, and how a block's threads bring it there.
 #pragma once
 
+#include "common/packed.cuh"
 #include "local/shape.cuh"
 
 template <class T>
@@ -63,22 +64,15 @@ class Stager {
     UNROLLED(i, Count) {
       const T* from = items_[i].from + first_sample * Images::kSample;
       const int present = batch - first_sample - items_[i].sample;
-      UNROLLED(n, kVector<T>) {
-        words_[i][n] = n < present ? *reinterpret_cast<const Word*>(from + n * Images::kSample) : 0;
-      }
+      UNROLLED(n, kVector<T>) values_[i].load(n * P::kSpan, from + n * Images::kSample, n < present);
     }
   }
 
   __device__ __forceinline__ void store(uint4* patch) const {
     UNROLLED(i, Count) UNROLLED(turn, P::kSpan) {
-      const uint32 halves = pixel_in(turn) ? 0x7632 : 0x5410;
       uint32 w[4];
       UNROLLED(j, 4) {
-        if constexpr (sizeof(T) == 4) {
-          w[j] = words_[i][j];
-        } else {
-          w[j] = __byte_perm(words_[i][2 * j], words_[i][2 * j + 1], halves);
-        }
+        w[j] = values_[i].template word<P::kSpan>(j, 0, pixel_in(turn));
         if (P::kSpan > 1 && !items_[i].in_image[turn]) w[j] = 0;
       }
       if (items_[i].in_patch[turn]) {
@@ -88,7 +82,6 @@ class Stager {
   }
 
  private:
-  using Word = Bits<sizeof(T) * P::kSpan>;
   static constexpr int kNoSample = 1 << 30;
 
   // Every other quad starts with its second pixel, so that eight lanes store to all the banks.
@@ -101,7 +94,7 @@ class Stager {
     int sample, place;
     bool in_patch[P::kSpan], in_image[P::kSpan];
   } items_[Count];
-  uint32 words_[Count][kVector<T>];
+  Packed<T, kVector<T> * P::kSpan, P::kSpan> values_[Count];
 };
 
 // Stages a whole patch, Count items for each thread at a time.

@@ -19,14 +19,6 @@ __device__ __forceinline__ void prefetch_run(const T* weights, int count) {
   for (int i = threadIdx.x * kLine; i < count; i += Threads * kLine) prefetch(weights + i);
 }
 
-// An aligned vector of weights, or zeros unless `wanted`.
-template <int Width, class T>
-__device__ __forceinline__ void load_weights(T* to, const T* from, bool wanted) {
-  using Piece = Vector<T, Width>;
-  const Piece piece = wanted ? load_vector(reinterpret_cast<const Piece*>(from)) : Piece{};
-  UNROLLED(i, Width) to[i] = piece.at[i];
-}
-
 // Reads A, with a row for each of 16 samples, from a patch.
 template <class T, class P>
 class Samples {

@@ -9,6 +9,7 @@
 //   position 0   w0  w1  w2  0     A K tile is 16 lines of all of the block's columns. A line is
 //   position 1   0   w0  w1  w2    one input channel under one row of the window.
 #include "common/async_copy.cuh"
+#include "common/packed.cuh"
 #include "local/shape.cuh"
 #include "local/wgmma/epilogue.cuh"
 
@@ -97,8 +98,8 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
 
   // A lane's two rows of A are neighbouring channels. Vectors run along oc.
   constexpr int kOutWidth = Forward ? Width : 1, kInWidth = Forward ? 1 : Width;
-  using Piece = Vector<T, Width>;
-  Piece pieces[Columns][4 / kInWidth][2 / kOutWidth];
+  constexpr int kOutStep = Forward ? 1 : 4, kInStep = Forward ? 2 : 1;
+  Packed<T, 8, Width> weights[Columns];
   const auto fetch = [&](int tile) {
     UNROLLED(i, 4 / kInWidth) UNROLLED(j, 2 / kOutWidth) {
       const int line = first_line + tile * kWgmmaK + threadIdx.x % 4 * 4 + i * kInWidth;
@@ -109,9 +110,8 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
       UNROLLED(c, Columns) {
         const bool reads =
             within(c - own_column, X::kTaps) && within(left + first_column + c, P::kInCols);
-        const T* weight = from + (P::weight(0, 0, 0, c) - P::weight(0, 0, 0, 0));
-        pieces[c][i][j] =
-            exists && reads ? load_vector(reinterpret_cast<const Piece*>(weight)) : Piece{};
+        weights[c].load(i * kInWidth * kInStep + j * kOutStep,
+                        from + (P::weight(0, 0, 0, c) - P::weight(0, 0, 0, 0)), exists && reads);
       }
     }
   };
@@ -124,13 +124,7 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   for (int tile = 0; tile < tiles; ++tile) {
     uint32 a[Columns][4];
     UNROLLED(c, Columns) {
-      UNROLLED(i, 4) {
-        const auto bits = [&](int line, int out) -> uint32 {
-          const Piece& piece = pieces[c][line / kInWidth][out / kOutWidth];
-          return piece.at[line % kInWidth + out % kOutWidth].bits;
-        };
-        a[c][i] = bits(i / 2 * 2, i % 2) | bits(i / 2 * 2 + 1, i % 2) << 16;
-      }
+      UNROLLED(i, 4) a[c][i] = weights[c].template word<kInStep>(i / 2, i % 2 * kOutStep);
       pin(a[c]);
     }
     wait_copies<kAhead - 1>();
