@@ -23,7 +23,7 @@ from megnb.planning.plan import Algo, Request
 from megnb.specs import Spec
 
 # For each row. wgmma has few kernels, which are soon compiled.
-TILINGS = {"direct": 5, "tiled": 5, "wgmma": 10, "wgmma_tf32": 6}
+TILINGS = {"direct": 5, "fused": 5, "tiled": 5, "wgmma": 10, "wgmma_chwn": 5, "wgmma_tf32": 6}
 HOPELESS = 1.8  # times the best method's estimate
 # Tilings are picked by estimates with random errors, whose logarithms have these deviations.
 COST_DOUBT, SETTING_DOUBT = 0.4, 0.06

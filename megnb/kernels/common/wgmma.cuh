@@ -17,13 +17,20 @@ __device__ __forceinline__ uint32 panel_offset(uint32 row, uint32 column) {
   return row * kPanelRowBytes + (uint32(sizeof(T)) * column ^ row % 8 * 16);
 }
 
-// Describes the operand that starts at `panel`, from `k` on. K is counted in units of two bytes.
+// Describes the operand that starts at `panel`.
 template <bool KMajor, int PanelBytes = kPanelBytes>
-__device__ __forceinline__ uint64 descriptor(const void* panel, int k) {
+__device__ __forceinline__ uint64 descriptor(const void* panel) {
   constexpr uint64 kLeading = KMajor ? 16 : PanelBytes, kStride = 8 * kPanelRowBytes;
   constexpr uint64 kSwizzle128 = 1;
-  const uint32 start = __cvta_generic_to_shared(panel) + k * (KMajor ? 2 : kPanelRowBytes);
+  const uint32 start = __cvta_generic_to_shared(panel);
   return (start & 0x3ffff) / 16 | kLeading / 16 << 16 | kStride / 16 << 32 | kSwizzle128 << 62;
+}
+
+// The operand that starts `bytes` further on, from `k` on. K is counted in units of two bytes.
+template <bool KMajor>
+__device__ __forceinline__ uint64 advanced(uint64 descriptor, uint32 bytes, int k = 0) {
+  const uint32 low = uint32(descriptor) + bytes / 16 + k * (KMajor ? 2 : kPanelRowBytes) / 16;
+  return descriptor >> 32 << 32 | low;
 }
 
 // Shows this thread's writes to shared memory to the wgmma that follow the next barrier.

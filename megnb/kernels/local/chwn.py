@@ -16,11 +16,14 @@ THREADS = 256
 TILE_IN, TILE_OUT = (64, 64), (32, 128)  # samples and pixels
 
 
+def pitch(layer: LayerPass) -> int:
+    """The batch, padded to whole sectors."""
+    return round_up(layer.problem.batch, SECTOR_BYTES // layer.problem.dtype.itemsize)
+
+
 def workspace(layer: LayerPass, name: str) -> Spec:
-    """An operand in CHWN, whose batch is padded to whole sectors."""
     images = layer.operands[name]
-    pitch = round_up(layer.problem.batch, SECTOR_BYTES // images.dtype.itemsize)
-    return Spec((math.prod(images.shape[1:]), pitch), images.dtype)
+    return Spec((math.prod(images.shape[1:]), pitch(layer)), images.dtype)
 
 
 def to_chwn(layer: LayerPass, names: Iterable[str]) -> Launch:
@@ -56,14 +59,14 @@ def _transpose(
     layer: LayerPass, name: str, tile_samples: int, tile_pixels: int, overlap: int = 0
 ) -> tuple[int, bytes]:
     """The blocks for one array, and its `Transpose`."""
-    pixels, pitch = workspace(layer, name).shape
+    pixels, _ = workspace(layer, name).shape
     sample_tiles = ceil_div(layer.batch, tile_samples)
     blocks = sample_tiles * ceil_div(pixels + overlap, tile_pixels - overlap)
     return blocks, pack(
         "int32",
         sample_tiles=Divisor(sample_tiles),
         batch=layer.batch,
-        pitch=pitch,
+        pitch=pitch(layer),
         pixels=pixels,
         blocks=blocks,
         order=transposed(*reversed(planes(layer.operands[name]))),

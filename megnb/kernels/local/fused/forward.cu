@@ -82,11 +82,14 @@ __global__ void __launch_bounds__(Warps* kWarp, ResidentBlocks)
         }
       }
     }
-    UNROLLED(p, Positions) UNROLLED(m, TilesM) UNROLLED(n, TilesN) UNROLLED(i, 4) {
-      const int oc = (2 * lane_in_quad() + i % 2) * TilesN + n;
+    constexpr int kTogether = sizeof(T) == 2 && Positions > 1 ? 2 : 1;
+    UNROLLED(j, Positions / kTogether) UNROLLED(m, TilesM) UNROLLED(n, TilesN) UNROLLED(i, 4) {
+      const int p = j * kTogether, oc = (2 * lane_in_quad() + i % 2) * TilesN + n;
       if (oc >= kChannels || (Rows * Cols % Positions && first + p >= Rows * Cols)) continue;
-      results.at(oc, 16 * m + i / 2 * 8 + quad_id(), first + p) =
-          narrow<T>(unscaled<T>(sums[p][m][n][i]));
+      Vector<T, kTogether> word;
+      UNROLLED(k, kTogether) word.at[k] = narrow<T>(unscaled<T>(sums[p + k][m][n][i]));
+      reinterpret_cast<decltype(word)&>(results.at(oc, 16 * m + i / 2 * 8 + quad_id(), first + p)) =
+          word;
       total += sums[p][m][n][i];
     }
   }

@@ -60,7 +60,7 @@ class Forward(Blocks):
             weight_loads=weight_loads,
             weight_lines=weight_loads * np.clip(4 * p.out_channels * self.size / LINE_BYTES, 1, 4),
             positions=positions * chunks,
-            results=turns * self._sums(t),
+            results=turns * self._sums(t) // np.minimum(t.positions, 4 // self.size),
             stores=written.stores,
             runs=written.runs,
             split_sectors=written.split_sectors,

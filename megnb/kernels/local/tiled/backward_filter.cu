@@ -5,8 +5,8 @@
 // mainloop runs through several M tiles, with an epilogue after each one's last K tile. If all of
 // its diff fits in shared memory, that is staged for the first M tile and kept.
 #include "local/layer.cuh"
+#include "local/run.cuh"
 #include "local/tiled/patch.cuh"
-#include "local/tiled/unaligned.cuh"
 #include "local/tiled/warp_gemm.cuh"
 
 struct BackwardFilter {
@@ -54,34 +54,23 @@ __device__ __forceinline__ void sync_team(int team, ThreadGroup threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(team + 1), "r"(threads.size) : "memory");
 }
 
-// Unaligned rows would each split a sector, which L2 is slow to merge. If a team's warps have whole
-// rows between them, these are one run, and lie in `scratch` with the misalignment of `grad`.
+// Unaligned rows would each split a sector. If a team's warps have whole rows between them, 16 of
+// these are one run.
 template <class T, class Gemm>
 __device__ __forceinline__ void epilogue_as_run(const Gemm& gemm, T* scratch, T* grad, int columns,
                                                 int rows, int team, ThreadGroup threads) {
-  using Piece = Vector<T, kVector<T>>;
-  constexpr int kSector = 2 * kVector<T>;
-  const int lead = misalignment(grad, 32) / sizeof(T), first_column = threads.rank / kWarp * Gemm::kN;
-  grad -= lead;
+  const int first_column = threads.rank / kWarp * Gemm::kN;
 #pragma unroll
   for (int m = 0; m < Gemm::kM / 16; ++m, grad += 16 * columns, rows -= 16) {
     if (rows <= 0) break;
+    const Run<T> run(grad, scratch);
     gemm.for_each_pair(m, [&](int row, int column, Wide<T> first, Wide<T> second) {
       column += first_column;
-      if (column < columns) scratch[lead + row * columns + column] = narrow<T>(first);
-      if (column + 1 < columns) scratch[lead + row * columns + column + 1] = narrow<T>(second);
+      if (column < columns) run.staged()[row * columns + column] = narrow<T>(first);
+      if (column + 1 < columns) run.staged()[row * columns + column + 1] = narrow<T>(second);
     });
     sync_team(team, threads);
-    const int end = lead + min(rows, 16) * columns;
-    const int body = lead ? kSector : 0, tail = max(end / kSector * kSector, body);
-    threads.for_each(16 * columns / kVector<T>, [&](int i) {
-      const int first = body + i * kVector<T>;
-      if (first >= tail) return;
-      store_vector(reinterpret_cast<Piece*>(grad + first),
-                   load_vector(reinterpret_cast<const Piece*>(scratch + first)));
-    });
-    const int edge = threads.rank < body ? threads.rank : tail + threads.rank - body;
-    if (edge >= lead && edge < end) grad[edge] = scratch[edge];
+    run.write(min(rows, 16) * columns, threads.rank, threads.size);
     sync_team(team, threads);
   }
 }

@@ -30,6 +30,8 @@ SETTINGS = {
     "tiles_m": (1, 2, 3, 4, 5, 6, 8),  # of 16 channels, for each position
     "panels": (1, 2, 3, 4),  # of 64 samples
     "stages": (2, 3, 4),
+    "distance": (0, 3),
+    "early": (0, 1),
 }
 
 
@@ -122,7 +124,14 @@ class Chwn(Search[Costs]):
         shape = layer_type(layer, Images.of(layer.src), Images.of(layer.dst))
         constants = (
             *(c_type(dtype), shape, self._forward, t.warpgroups, t.tiles_m, t.panels),
-            *(*self._columns(t), self._width, t.stages, self._resident(t)),
+            *(
+                *self._columns(t),
+                self._width,
+                t.stages,
+                t.distance,
+                bool(t.early),
+                self._resident(t),
+            ),
         )
         gemm = Launch(
             Variant("local/wgmma/gemm_chwn.cu", "gemm_wgmma_chwn", constants),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/wgmma.cuh"
+#include "local/run.cuh"
 
 template <class T>
 struct Row {
@@ -50,4 +51,20 @@ __device__ __forceinline__ void write_rows(const float (&sums)[Count], uint8* sc
       }
     }
   }
+}
+
+// The same for `rows` that follow one another without a gap, and may start anywhere.
+template <int Count, class T>
+__device__ __forceinline__ void write_run(const float (&sums)[Count], uint8* scratch, T* to,
+                                          int rows, int columns) {
+  const int lane = threadIdx.x % kWarp, column = lane % 4 * 2;
+  const Run<T> run(to, reinterpret_cast<T*>(scratch) + threadIdx.x / kWarp * 16 * (2 * Count + 8));
+  T* first = run.staged() + lane / 4 * columns + column;
+  __syncwarp();
+  UNROLLED(i, Count) {
+    const int n = i / 4 * 8 + i % 2;
+    if (n < columns - column) first[i / 2 % 2 * 8 * columns + n] = narrow<T>(sums[i]);
+  }
+  __syncwarp();
+  if (rows > 0) run.write(min(rows, 16) * columns, lane, kWarp);
 }

@@ -48,14 +48,15 @@ class Loader {
 };
 
 // Each warpgroup has PanelsM × PanelsN panels of the result. Result is T, or float under split-K.
+// The products of Lag K tiles may still be under way when the next are started.
 template <class T, class Result, class Pass, int Warpgroups, int PanelsM, int PanelsN, int Width,
-          int Stages, int ResidentBlocks>
+          int Stages, int Lag, int ResidentBlocks>
 __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
     gemm_wgmma(const T* __restrict__ a, const T* __restrict__ b, Result* __restrict__ result,
                const __grid_constant__ Gemm gemm) {
   constexpr int kThreads = Warpgroups * kWarpgroup, kPanelsA = Warpgroups * PanelsM;
   constexpr int kABytes = kPanelsA * kPanelBytes, kStageBytes = kABytes + PanelsN * kPanelBytes;
-  constexpr int kAhead = Stages - 1;
+  constexpr int kAhead = Stages - 1 - Lag;
   extern __shared__ __align__(1024) uint8 stages[];
 
   const Share<Pass, kPanelsA * kPanel, PanelsN * kPanel, kPanel> share(gemm);
@@ -70,8 +71,8 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
     if (tile < tiles) {
       uint8* stage = stages + uint32(tile) % Stages * kStageBytes;
       const int first_k = share.first_k + tile * kPanel;
-      b_loader.copy(stage + kABytes, [&](int i) { return pass.b_k(first_k + i); });
-      a_loader.copy(stage, [&](int i) { return pass.a_k(first_k + i); });
+      b_loader.copy(stage + kABytes, [&](int i) { return pass.b_k(first_k, i); });
+      a_loader.copy(stage, [&](int i) { return pass.a_k(first_k, i); });
     }
     commit_copies();
   };
@@ -80,24 +81,27 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
 
   // The shuffle tells the compiler that all lanes agree, so that descriptors are uniform.
   const int first_panel = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0) * PanelsM;
+  const uint64 first_a = descriptor<Pass::kAKMajor>(stages + first_panel * kPanelBytes);
+  const uint64 first_b = descriptor<Pass::kBKMajor>(stages + kABytes);
   float sums[PanelsM][PanelsN * kPanel / 2] = {};
+  UNROLLED(m, PanelsM) pin(sums[m]);
 #pragma unroll 1
   for (int tile = 0; tile < tiles; ++tile) {
     wait_copies<kAhead - 1>();
     fence_async_proxy();
     __syncthreads();
-    const uint8* stage = stages + uint32(tile) % Stages * kStageBytes;
-    UNROLLED(m, PanelsM) pin(sums[m]);
+    const uint32 stage = uint32(tile) % Stages * kStageBytes;
     wgmma_fence();
     UNROLLED(step, kPanel / kWgmmaK) UNROLLED(m, PanelsM) {
       wgmma<T, Pass::kAKMajor, Pass::kBKMajor>(
           sums[m],
-          descriptor<Pass::kAKMajor>(stage + (first_panel + m) * kPanelBytes, step * kWgmmaK),
-          descriptor<Pass::kBKMajor>(stage + kABytes, step * kWgmmaK));
+          advanced<Pass::kAKMajor>(first_a, stage + m * kPanelBytes, step * kWgmmaK),
+          advanced<Pass::kBKMajor>(first_b, stage, step * kWgmmaK));
     }
     wgmma_commit();
-    load(tile + kAhead);  // into the stage that the last round read, while this one is multiplied
-    wgmma_wait<0>();
+    load(tile + kAhead);  // into a stage that all have read, while this one is multiplied
+    // After the loop, the compiler would move the sums before this wait, and so serialize them all.
+    tile + 1 < tiles ? wgmma_wait<Lag>() : wgmma_wait<0>();
   }
   UNROLLED(m, PanelsM) pin(sums[m]);
 
@@ -105,8 +109,12 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   result += share.part * gemm.part_size + first_n;
   UNROLLED(m, PanelsM) {
     const int top = first_m + (first_panel + m) * kPanel + threadIdx.x % kWarpgroup / kWarp * 16;
-    write_rows<Width>(sums[m], stages, pass.n - first_n, [&](int row) {
-      return Row<Result>{result + pass.result_row(top + row), top + row < pass.m};
-    });
+    if constexpr (kSame<Pass, BackwardFilterChwn>) {
+      write_run(sums[m], stages, result + pass.result_row(top), pass.m - top, pass.n);
+    } else {
+      write_rows<Width>(sums[m], stages, pass.n - first_n, [&](int row) {
+        return Row<Result>{result + pass.result_row(top + row), top + row < pass.m};
+      });
+    }
   }
 }

@@ -38,7 +38,7 @@ class Fragments {
 
   __device__ __forceinline__ void load(int first_k) {
     UNROLLED(v, 2 * kSteps / Width) {
-      const Offset k = pass_.a_k(first_k + k_of<Width>(v * Width, threadIdx.x % 4));
+      const Offset k = pass_.a_k(first_k, k_of<Width>(v * Width, threadIdx.x % 4));
       UNROLLED(half, 2) {
         load_or_zero<Width>(values_[half] + v * Width, rows_[half] + k.elements,
                             k.exists && exists_[half]);
@@ -77,7 +77,7 @@ class Stager {
     const int64 stride = pass_.b_mn(kAcross).elements - pass_.b_mn(0).elements;
     UNROLLED(j, kEach / kLoaded) {
       const int k = Pass::kBKMajor ? along() * Width : k_of<Width>(along() + j / 4 * kAlong, j % 4);
-      const Offset term = pass_.b_k(first_k + k);
+      const Offset term = pass_.b_k(first_k, k);
       UNROLLED(i, kSweeps) {
         load_or_zero<kLoaded>(values_[i] + j, first_ + term.elements + i * stride,
                               term.exists && i * kAcross < columns_left_);
@@ -129,7 +129,7 @@ __device__ float sum_by_fma(const Pass& pass, const float* a, const float* b, in
   float sum = 0;
 #pragma unroll 1
   for (int k = first_k; row.exists && k < end_k && sum == sum; ++k) {
-    sum += a[pass.a_k(k).elements] * b[pass.b_k(k).elements];
+    sum += a[pass.a_k(k, 0).elements] * b[pass.b_k(k, 0).elements];
   }
   return sum;
 }
@@ -157,11 +157,12 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   // Tensor cores round their sums towards zero, which would bias a long one. So they add up one K
   // tile at a time, the small products first. The next tiles move while they work.
   float sums[Columns / 2] = {};
+  const uint64 first_b = descriptor<true>(stages);
 #pragma unroll 1
   for (int tile = 0; tile < share.tiles; ++tile) {
     const int first_k = share.first_k + tile * kTileK;
     const auto b_part = [&](int part, int step) {
-      return descriptor<true>(stage(tile) + part * B::kPartBytes, step * kWgmmaK);
+      return advanced<true>(first_b, (tile % 2 * 2 + part) * B::kPartBytes, step * kWgmmaK);
     };
     uint32 high[kSteps][4], low[kSteps][4];
     float tile_sums[Columns / 2];

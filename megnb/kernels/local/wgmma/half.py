@@ -1,5 +1,8 @@
 """The tilings of gemm.cu."""
 
+import math
+from functools import cached_property
+
 import numpy as np
 
 from megnb.backends.arrays import VECTOR_BYTES
@@ -17,6 +20,7 @@ SETTINGS = {
     "panels_n": (1, 2, 3, 4),
     "split_k": SPLITS,
     "stages": (2, 3, 4, 5, 6),
+    "lag": (0, 1),  # K tiles that may still be multiplied when the next starts
 }
 
 
@@ -25,21 +29,33 @@ class Half(Products):
 
     def _tilings(self) -> Tilings:
         t = Tilings.grid(SETTINGS, self.layer.forced)
-        fits = t.panels_m * t.panels_n <= MOST_PANELS
+        fits = (t.panels_m * t.panels_n <= MOST_PANELS) & (self._tiles_ahead(t) > 0)
+        if self._reads_chwn:
+            fits &= (t.split_k == 1) & (PANEL * t.panels_n >= self.layer.problem.out_channels)
         return t.where(fits & (self._copy_bytes >= NARROWEST_COPY))
+
+    @cached_property
+    def _reads_chwn(self) -> bool:
+        p = self.layer.problem
+        moves_all = self.layer.src.is_contiguous and self.layer.dst.is_contiguous
+        narrowest = VECTOR_BYTES if moves_all else NARROWEST_COPY
+        is_odd = 2 * math.gcd(p.in_channels, p.out_channels) % narrowest > 0
+        return is_odd and p.pass_ == "backward_filter" and p.out_channels <= MOST_PANELS * PANEL
 
     def _tile(self, t: Tilings) -> tuple[Ints, Ints]:
         return PANEL * t.warpgroups * t.panels_m, PANEL * t.panels_n
 
     def _tiles_ahead(self, t: Tilings) -> Ints:
-        return t.stages - 1
+        return t.stages - 1 - t.lag
 
     def _registers(self, t: Tilings) -> Ints:
         # A thread keeps a pointer and a flag for each row of a panel that it copies. The panels of
         # an MN-major operand share theirs, and a filter gradient's are a stride apart.
         pass_, (tile_m, tile_n) = self.layer.problem.pass_, self._tile(t)
-        rows = tile_m + (tile_n if pass_ == "backward_data" else PANEL)
-        vectors = (pass_ != "backward_filter") * rows * ROW_BYTES // self._copy_bytes
+        rows = tile_m + (PANEL if pass_ == "forward" else tile_n)
+        vectors = (
+            (pass_ != "backward_filter" or self._reads_chwn) * rows * ROW_BYTES // self._copy_bytes
+        )
         pointers = vectors // (WARPGROUP * t.warpgroups)
         return 32 * t.panels_m * t.panels_n + 3 * pointers + OTHER_REGISTERS
 
@@ -53,6 +69,13 @@ class Half(Products):
         element = c_type(self.layer.problem.dtype)
         constants = (
             *(element, "float" if t.split_k > 1 else element, self._pass_type, t.warpgroups),
-            *(t.panels_m, t.panels_n, self._copy_bytes // 2, t.stages, int(self._resident(t))),
+            *(
+                t.panels_m,
+                t.panels_n,
+                self._copy_bytes // 2,
+                t.stages,
+                t.lag,
+                int(self._resident(t)),
+            ),
         )
         return Variant("local/wgmma/gemm.cu", "gemm_wgmma", constants)

@@ -6,6 +6,8 @@
 //   backward data     batch       ic   (tap, oc)   diff (K)      filter (K)
 //   backward filter   (tap, ic)   oc   batch       src (M)       diff (N)
 //
+// If the channels are not whole vectors, the filter gradient takes runs of samples from CHWN.
+//
 // An element lies at its operand's origin, plus an offset for its M or N index and one for its K.
 #pragma once
 
@@ -19,6 +21,7 @@ struct Offset {
 struct Gemm {
   Layer<int> layer;
   Divisor<int> m_tiles, n_tiles, split_k;
+  int pitch;  // of CHWN
   int64 part_size;
 };
 
@@ -34,7 +37,7 @@ struct Share {
       : first_m(gemm.m_tiles.divmod(site) * TileM),
         first_n(gemm.n_tiles.divmod(site) * TileN),
         part(gemm.split_k.divmod(site)),
-        pass(gemm.layer, site) {
+        pass(gemm, site) {
     const int all_tiles = (pass.k + TileK - 1) / TileK;
     const int each = gemm.split_k.quotient(all_tiles + gemm.split_k.value - 1);
     first_k = part * each * TileK;
@@ -51,15 +54,17 @@ __device__ __forceinline__ Readers<int> taps_inside(const Axis<int>& axis, int p
   return {max(end - first, 0), first, 1, axis.pixel(position, first), -axis.step};
 }
 
-// Forward and backward data. K leaves out the taps that would add nothing.
-template <bool Forward>
+// Forward and backward data. K leaves out the taps that would add nothing. With WholeTiles, no K
+// tile spans two taps, so that a block's threads share most of the arithmetic.
+template <bool Forward, bool WholeTiles>
 struct ImagePass {
   static constexpr bool kAKMajor = true, kBKMajor = !Forward;
   int m, n, k;
   int64 a_origin, b_origin;
 
-  __device__ __forceinline__ ImagePass(const Layer<int>& l, int index)
-      : m(l.batch), inputs_(Forward ? l.in_channels : l.out_channels) {
+  __device__ __forceinline__ ImagePass(const Gemm& gemm, int index)
+      : m(gemm.layer.batch), inputs_(Forward ? gemm.layer.in_channels : gemm.layer.out_channels) {
+    const Layer<int>& l = gemm.layer;
     int group = index;
     const int col = (Forward ? l.cols.positions : l.cols.pixels).divmod(group);
     const int row = (Forward ? l.rows.positions : l.rows.pixels).divmod(group);
@@ -96,14 +101,17 @@ struct ImagePass {
   __device__ __forceinline__ Offset b_mn(int i) const {
     return {Forward ? i : int64(i) * b_ic_, i < n};
   }
-  __device__ __forceinline__ Offset a_k(int index) const {
-    const Term t = term(index);
-    return {t.row * a_row_ + t.column * a_column_ + t.channel, index < k};
+  // The i-th K index of the tile that starts at `first`.
+  __device__ __forceinline__ Offset a_k(int first, int i) const {
+    const Term t = term(WholeTiles ? first : first + i);
+    const int64 start = t.row * a_row_ + t.column * a_column_ + t.channel;
+    return {start + (WholeTiles ? i : 0), i < k - first};
   }
-  __device__ __forceinline__ Offset b_k(int index) const {
-    const Term t = term(index);
-    const uint32 channel = t.channel * (Forward ? b_ic_ : 1);
-    return {t.row * b_row_ + t.column * b_column_ + channel, index < k};
+  __device__ __forceinline__ Offset b_k(int first, int i) const {
+    const Term t = term(WholeTiles ? first : first + i);
+    const uint32 step = Forward ? b_ic_ : 1;
+    const int64 start = t.row * b_row_ + t.column * b_column_ + t.channel * step;
+    return {start + (WholeTiles ? i * step : 0), i < k - first};
   }
   __device__ __forceinline__ int64 result_row(int i) const {
     return int64(i) * result_sample_ + result_;
@@ -125,8 +133,10 @@ struct ImagePass {
   int a_sample_, b_ic_, result_, result_sample_;
 };
 
-using Forward = ImagePass<true>;
-using BackwardData = ImagePass<false>;
+template <bool WholeTiles>
+using Forward = ImagePass<true, WholeTiles>;
+template <bool WholeTiles>
+using BackwardData = ImagePass<false, WholeTiles>;
 
 struct BackwardFilter {
   static constexpr bool kAKMajor = false, kBKMajor = false;
@@ -134,8 +144,8 @@ struct BackwardFilter {
   const Layer<int>& l;
   int group, oh, ow, m, n, k;
 
-  __device__ __forceinline__ BackwardFilter(const Layer<int>& layer, int site)
-      : l(layer), group(site), m(l.depth), n(l.out_channels.value), k(l.batch) {
+  __device__ __forceinline__ BackwardFilter(const Gemm& gemm, int site)
+      : l(gemm.layer), group(site), m(l.depth), n(l.out_channels.value), k(l.batch) {
     ow = l.cols.positions.divmod(group);
     oh = l.rows.positions.divmod(group);
   }
@@ -151,11 +161,37 @@ struct BackwardFilter {
   __device__ __forceinline__ Offset b_mn(int i) const {
     return {((oh * l.cols.positions.value + ow) * l.groups.value + group) * n + i, i < n};
   }
-  __device__ __forceinline__ Offset a_k(int i) const { return {i * l.src_sample_size(), i < k}; }
-  __device__ __forceinline__ Offset b_k(int i) const { return {i * l.dst_sample_size(), i < k}; }
+  __device__ __forceinline__ Offset a_k(int first, int i) const {
+    return {first * l.src_sample_size() + i * l.src_sample_size(), i < k - first};
+  }
+  __device__ __forceinline__ Offset b_k(int first, int i) const {
+    return {first * l.dst_sample_size() + i * l.dst_sample_size(), i < k - first};
+  }
 
   __device__ __forceinline__ int64 result_row(int tap) const {
     const int ic = l.in_channels.divmod(tap), taps = l.rows.taps.value * l.cols.taps.value;
     return (int64(l.site(group, oh, ow)) * m + ic * taps + tap) * n;
+  }
+};
+
+// M is (ic, tap) as in the filter, and one tile has all of N, so that its rows are one run.
+struct BackwardFilterChwn : BackwardFilter {
+  static constexpr bool kAKMajor = true, kBKMajor = true;
+  int pitch;
+
+  __device__ __forceinline__ BackwardFilterChwn(const Gemm& gemm, int site)
+      : BackwardFilter(gemm, site), pitch(gemm.pitch) {}
+
+  __device__ __forceinline__ Offset a_mn(int i) const {
+    const int pixel = l.src_pixel(group, oh, ow, i);
+    return {int64(pixel) * pitch, pixel >= 0};
+  }
+  __device__ __forceinline__ Offset b_mn(int i) const {
+    return {int64(l.dst_at(0, group, min(i, n), oh, ow)) * pitch, i < n};
+  }
+  __device__ __forceinline__ Offset a_k(int first, int i) const { return {first + i, i < k - first}; }
+  __device__ __forceinline__ Offset b_k(int first, int i) const { return a_k(first, i); }
+  __device__ __forceinline__ int64 result_row(int i) const {
+    return (int64(l.site(group, oh, ow)) * m + i) * n;
   }
 };

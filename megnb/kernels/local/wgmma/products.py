@@ -9,13 +9,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from megnb.backends.arrays import VECTOR_BYTES, Operand
-from megnb.kernels.local import split_k
+from megnb.kernels.local import chwn, split_k
 from megnb.kernels.local.layer import OPERANDS, LayerPass, channels_last, is_channels_last
 from megnb.kernels.local.search import Ints, Search, Tilings, resident_blocks, smooth_maximum
 from megnb.kernels.window.geometry import Axis, Window
 from megnb.planning import strided
 from megnb.planning.plan import Launch, Plan, ceil_div
-from megnb.planning.source import Variant
+from megnb.planning.source import Variant, template
 from megnb.planning.structs import Int64, divisors, pack
 from megnb.specs import Spec
 
@@ -43,8 +43,10 @@ class Costs(NamedTuple):
     dram_rate: float
     transpose_rate: float
     parts_rate: float
-    # The share of a block's copying that its products do not hide
-    exposed: float
+    # Shares that a block's products do not hide
+    exposed: float  # of its copying
+    lagged: float  # of that and an iteration, if they go on into the next one
+    straddling: float  # of its copying again, if K tiles span several taps
     # Exponents
     narrowness: float  # of the cost of copies narrower than a vector
     sharpness: float
@@ -112,7 +114,9 @@ class Products(Search[Costs]):
         result_bytes = rows * columns * np.where(t.split_k > 1, 4, size)
         read_bytes = size * (rows + columns) * min(self._tile_k, k) * tiles
         waits = c.copy_latency / self._tiles_ahead(t)
-        alone = tiles * np.hypot(product + c.iteration + c.exposed * copies, waits)
+        exposed = c.iteration + (c.exposed + c.straddling * (not self._has_whole_tiles)) * copies
+        exposed = exposed * np.where(getattr(t, "lag", 0), c.lagged, 1)
+        alone = tiles * np.hypot(product + exposed, waits)
         alone = alone + c.start + c.epilogue * panels_m * panels_n / t.warpgroups
         gemm = smooth_maximum(
             c.sharpness,
@@ -122,7 +126,9 @@ class Products(Search[Costs]):
             (each / resident + ceil_div(each, resident)) / 2 * alone,
             p.cost.bytes / (c.dram_rate * card.multiprocessors),
         )
-        launches = len(self._moved_inputs) + ((t.split_k > 1) | self._moves_result)
+        launches = (
+            len(self._moved_inputs) + self._reads_chwn + ((t.split_k > 1) | self._moves_result)
+        )
         moving = (
             2 * self._transposed_bytes(t) / c.transpose_rate + self._parts_bytes(t) / c.parts_rate
         )
@@ -133,6 +139,10 @@ class Products(Search[Costs]):
         problem, given = replace(layer.problem, batch=layer.batch), layer.operands
         spec, before, after, workspace = problem.outputs[0], [], [], {}
         names = {name: name for name in given}
+        if self._reads_chwn:
+            names |= {name: f"{name}_chwn" for name in inputs}
+            workspace = {names[name]: chwn.workspace(layer, name) for name in inputs}
+            before.append(chwn.to_chwn(layer, inputs))
         for name in self._moved_inputs:
             names[name], moved = f"{name}_nhwc", channels_last(given[name].spec)
             workspace[names[name]] = moved.spec
@@ -159,7 +169,8 @@ class Products(Search[Costs]):
             "split_k": t.split_k,
         }
         members = layer.members() | {"batch": layer.batch}
-        geometry = pack("int32", layer=members, **divisors(**grid), part_size=Int64(spec.size))
+        sizes = {"pitch": chwn.pitch(layer), "part_size": Int64(spec.size)}
+        geometry = pack("int32", layer=members, **divisors(**grid), **sizes)
         a, b = reversed(inputs) if problem.pass_ == "backward_data" else inputs
         gemm = Launch(
             self._variant(t),
@@ -198,7 +209,12 @@ class Products(Search[Costs]):
     def _moved_inputs(self) -> list[str]:
         *inputs, _ = OPERANDS[self.layer.problem.pass_]
         images = {name: self.layer.operands[name] for name in inputs if name != "filter"}
-        return [name for name, operand in images.items() if not is_channels_last(operand)]
+        return [name for name, x in images.items() if not (is_channels_last(x) or self._reads_chwn)]
+
+    @cached_property
+    def _reads_chwn(self) -> bool:
+        """Whether the inputs are transposed to that instead."""
+        return False
 
     @cached_property
     def _moves_result(self) -> bool:
@@ -216,6 +232,8 @@ class Products(Search[Costs]):
 
     @cached_property
     def _copy_bytes(self) -> int:
+        if self._reads_chwn:
+            return VECTOR_BYTES
         return math.gcd(self._alignment, *(self.element_bytes * x for x in self._vector_channels))
 
     @property
@@ -226,10 +244,21 @@ class Products(Search[Costs]):
     @property
     def _pass_type(self) -> str:
         """Of operands.cuh."""
-        return self.layer.problem.pass_.title().replace("_", "")
+        p = self.layer.problem
+        if p.pass_ == "backward_filter":
+            return "BackwardFilterChwn" if self._reads_chwn else "BackwardFilter"
+        return template(p.pass_.title().replace("_", ""), self._has_whole_tiles)
+
+    @property
+    def _has_whole_tiles(self) -> bool:
+        p, k = self.layer.problem, self._shape[2]
+        inputs = {"forward": p.in_channels, "backward_data": p.out_channels}.get(p.pass_, k)
+        return inputs % self._tile_k == 0 or k == inputs
 
     def _transposed_bytes(self, t: Tilings) -> Ints:
         p = self.layer.problem
+        if self._reads_chwn:
+            return sum(chwn.workspace(self.layer, name).nbytes for name in ("src", "diff"))
         inputs = sum((p.src if name == "src" else p.dst).nbytes for name in self._moved_inputs)
         return inputs + (self._moves_result & (t.split_k == 1)) * p.outputs[0].nbytes
 
