@@ -30,8 +30,7 @@ SETTINGS = {
     "tiles_m": (1, 2, 3, 4, 5, 6, 8),  # of 16 channels, for each position
     "panels": (1, 2, 3, 4),  # of 64 samples
     "stages": (2, 3, 4),
-    "distance": (0, 3),
-    "early": (0, 1),
+    "order": (0, 1, 2, 3),
 }
 
 
@@ -128,8 +127,7 @@ class Chwn(Search[Costs]):
                 *self._columns(t),
                 self._width,
                 t.stages,
-                t.distance,
-                bool(t.early),
+                t.order,
                 self._resident(t),
             ),
         )

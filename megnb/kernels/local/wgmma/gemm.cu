@@ -50,7 +50,7 @@ class Loader {
 // Each warpgroup has PanelsM × PanelsN panels of the result. Result is T, or float under split-K.
 // The products of Lag K tiles may still be under way when the next are started.
 template <class T, class Result, class Pass, int Warpgroups, int PanelsM, int PanelsN, int Width,
-          int Stages, int Lag, int ResidentBlocks>
+          int Stages, int Lag, int Order, int ResidentBlocks>
 __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
     gemm_wgmma(const T* __restrict__ a, const T* __restrict__ b, Result* __restrict__ result,
                const __grid_constant__ Gemm gemm) {
@@ -87,9 +87,12 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   UNROLLED(m, PanelsM) pin(sums[m]);
 #pragma unroll 1
   for (int tile = 0; tile < tiles; ++tile) {
+    if (Order != 4 || tile == 0) {
     wait_copies<kAhead - 1>();
-    fence_async_proxy();
+    if (Order / 2 != 1) fence_async_proxy();
+    }
     __syncthreads();
+    if (Order % 2) load(tile + kAhead);
     const uint32 stage = uint32(tile) % Stages * kStageBytes;
     wgmma_fence();
     UNROLLED(step, kPanel / kWgmmaK) UNROLLED(m, PanelsM) {
@@ -99,7 +102,11 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
           advanced<Pass::kBKMajor>(first_b, stage, step * kWgmmaK));
     }
     wgmma_commit();
-    load(tile + kAhead);  // into a stage that all have read, while this one is multiplied
+    if constexpr (Order == 4) {
+      wait_copies<kAhead - 2>();
+      fence_async_proxy();
+    }
+    if (Order % 2 == 0) load(tile + kAhead);  // into a stage that all have read, while this one is multiplied
     // After the loop, the compiler would move the sums before this wait, and so serialize them all.
     tile + 1 < tiles ? wgmma_wait<Lag>() : wgmma_wait<0>();
   }

@@ -43,7 +43,7 @@ struct Pass {
 // A block has TilesM × 16 channels at as many positions as it has warps for, and Panels × 64 samples.
 // A warpgroup multiplies Columns of the block's StagedColumns. Weights are read in vectors of Width.
 template <class T, class L, bool Forward, int Warpgroups, int TilesM, int Panels, int Columns,
-          int StagedColumns, int Width, int Stages, int Distance, bool Early, int ResidentBlocks>
+          int StagedColumns, int Width, int Stages, int Order, int ResidentBlocks>
 __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
     gemm_wgmma_chwn(const T* __restrict__ input, const T* __restrict__ filter,
                     T* __restrict__ output, int batch, int pitch) {
@@ -58,8 +58,7 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   uint32 group = blockIdx.x / sample_tiles;
   const int first_sample = blockIdx.x % sample_tiles * kSamples;
   const int warp = warp_id(), warpgroup = warp / 4, p = warp / TilesM;
-  const int block_out = divmod<ceil_div(P::kOuts, 16 * TilesM)>(group) * 16 * TilesM;
-  const int first_out = block_out + warp % TilesM * 16;
+  const int first_out = (divmod<ceil_div(P::kOuts, 16 * TilesM)>(group) * TilesM + warp % TilesM) * 16;
   const int first_x = divmod<ceil_div(P::kOutCols, kPositions)>(group) * kPositions, x = first_x + p;
   const int y = divmod<P::kOutRows>(group);
   const bool has_position = p < kPositions && x < P::kOutCols;
@@ -117,57 +116,30 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
     }
   };
 
-  // Loads are only one K tile ahead, so L2 is asked for the weights of whole rows before that.
-  int prefetched = max(-top, 0);
-  const auto prefetch_rows = [&](int tile) {
-    constexpr int kRun = X::kTaps * L::kOutChannels, kLine = 128 / sizeof(T);
-    constexpr int kSites = Forward ? kPositions : kPositions + X::kTaps - 1;
-    constexpr int kChannels = Forward ? P::kIns : 16 * TilesM;
-    constexpr int kPieces = ceil_div(kRun, kLine) + (kRun % kLine > 0);
-    const int end = min(first_line + tile * kWgmmaK, end_line);
-#pragma unroll 1
-    for (; prefetched * P::kIns < end; ++prefetched) {
-      const int oh = Forward ? y : top + prefetched, first_ow = Forward ? first_x : left;
-      const int fh = Forward ? prefetched : Y::kTaps - 1 - prefetched;
-      const T* row = filter + (L::position(0, oh - y, first_ow - x) * L::kWeights +
-                               L::weight(0, fh, L::kMirrored ? X::kTaps - 1 : 0, 0));
-#pragma unroll 1
-      for (uint32 i = threadIdx.x; i < kSites * kChannels * kPieces; i += blockDim.x) {
-        uint32 site = i;
-        const int piece = min(divmod<kPieces>(site) * kLine, kRun - 1);
-        const int ic = divmod<kChannels>(site) + (Forward ? 0 : block_out);
-        if (ic >= L::kInChannels || !within(first_ow + site, X::kPositions)) continue;
-        prefetch(row + site * L::kWeights + ic * Y::kTaps * kRun + piece);
-      }
-    }
-  };
-
   fetch(0);
 #pragma unroll 1
   for (int tile = 0; tile < kAhead; ++tile) copy(tile);
-  if (Distance) prefetch_rows(Distance);
   const uint64 first_b = descriptor<false, kPatchBytes>(stages + first_column * kColumnBytes);
   float sums[kSamples / 2] = {};
 #pragma unroll 1
   for (int tile = 0; tile < tiles; ++tile) {
     wait_copies<kAhead - 1>();
-    fence_async_proxy();  // before the loads, which it would wait for
+    if (Order < 2) fence_async_proxy();  // before the loads, which it would wait for
     uint32 a[Columns][4];
     UNROLLED(c, Columns) {
       UNROLLED(i, 4) a[c][i] = weights[c].template word<kInStep>(i / 2, i % 2 * kOutStep);
       pin(a[c]);
     }
-    if (Early) fetch(tile + 1);
+    fetch(tile + 1);
     __syncthreads();
+    if (Order % 2) copy(tile + kAhead);
     pin(sums);
     wgmma_fence();
     UNROLLED(c, Columns) {
       wgmma<T>(sums, a[c], advanced<false>(first_b, stage(tile) + c * kColumnBytes));
     }
     wgmma_commit();
-    if (!Early) fetch(tile + 1);
-    copy(tile + kAhead);
-    if (Distance) prefetch_rows(tile + 1 + Distance);
+    if (Order % 2 == 0) copy(tile + kAhead);
     wgmma_wait<0>();
   }
   pin(sums);

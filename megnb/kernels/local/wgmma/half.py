@@ -20,6 +20,7 @@ SETTINGS = {
     "panels_n": (1, 2, 3, 4),
     "split_k": SPLITS,
     "stages": (2, 3, 4, 5, 6),
+    "order": (0,1,2,3,4),
     "lag": (0, 1),  # K tiles that may still be multiplied when the next starts
 }
 
@@ -74,8 +75,7 @@ class Half(Products):
                 t.panels_n,
                 self._copy_bytes // 2,
                 t.stages,
-                t.lag,
-                int(self._resident(t)),
+                t.lag, t.order, int(self._resident(t)),
             ),
         )
         return Variant("local/wgmma/gemm.cu", "gemm_wgmma", constants)
