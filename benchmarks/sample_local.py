@@ -128,7 +128,8 @@ class Timer:
             operator(*arguments, **window, out=out, algo=algo)
             end.record()
         end.synchronize()
-        return 1e3 * float(np.median([cupy.cuda.get_elapsed_time(*x) for x in events[1:]])), out
+        # The least, as the compilers beside this process can hold a launch up.
+        return 1e3 * min(cupy.cuda.get_elapsed_time(*x) for x in events[1:]), out
 
 
 def sample(seconds: float, first_seed: int) -> Iterator[tuple[Row, dict[str, float]]]:

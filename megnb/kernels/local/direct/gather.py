@@ -55,6 +55,8 @@ class Gather(Stencil):
         t = t.where((t.chunks == 1) | ((t.source == FROM_SLICES) & (t.holds == 0)))
         t = t.preferring((t.chunks == 1) | (self._staged_bytes(t) >= SMALLEST_CHUNK))
         t = t.where(self._staged_bytes(t) <= self.layer.card.shared_per_block)
+        # Threads that each read whole lines of their own soon overflow L1.
+        t = t.preferring((t.source != FROM_GLOBAL) | (self.weights * self.size <= 2 * LINE_BYTES))
         t = t.crossed("batch_parts", (1, 2, 4, 8, 32, 128), forced)
         has_samples = t.samples * t.sample_threads * t.batch_parts <= self.batch
         lacks_threads = self._blocks(t) * self._threads(t) <= 8 * busy
