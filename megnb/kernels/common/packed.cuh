@@ -10,8 +10,13 @@ class Packed {
  public:
   // Sets the vector that starts at element `first`, to zeros unless it is `wanted`.
   __device__ __forceinline__ void load(int first, const T* from, bool wanted) {
+    UNROLLED(i, Width / kPerWord) words_[first / kPerWord + i] = 0;
+    replace(first, from, wanted);
+  }
+
+  // The same, but what is not wanted stays as it is.
+  __device__ __forceinline__ void replace(int first, const T* from, bool wanted) {
     uint32* w = words_ + first / kPerWord;
-    UNROLLED(i, Width / kPerWord) w[i] = 0;
 #define LOAD(operation, condition, ...)                                                        \
   asm volatile("{.reg .pred wanted; setp.ne.u32 wanted, " condition ", 0; @wanted ld.global.nc" \
                operation ";}"                                                                  \

@@ -30,7 +30,6 @@ SETTINGS = {
     "tiles_m": (1, 2, 3, 4, 5, 6, 8),  # of 16 channels, for each position
     "panels": (1, 2, 3, 4),  # of 64 samples
     "stages": (2, 3, 4),
-    "order": (0, 1, 2, 3),
 }
 
 
@@ -119,23 +118,17 @@ class Chwn(Search[Costs]):
     def plan(self, t: Tilings) -> Plan:
         layer, dtype = self.layer, self.layer.problem.dtype
         workspace = {f"{x}_chwn": chwn.workspace(layer, x) for x in (self._source, self._result)}
-        (source, spec), (result, _) = workspace.items()
+        source, result = workspace
         shape = layer_type(layer, Images.of(layer.src), Images.of(layer.dst))
         constants = (
             *(c_type(dtype), shape, self._forward, t.warpgroups, t.tiles_m, t.panels),
-            *(
-                *self._columns(t),
-                self._width,
-                t.stages,
-                t.order,
-                self._resident(t),
-            ),
+            *(*self._columns(t), self._width, chwn.pitch(layer), t.stages, self._resident(t)),
         )
         gemm = Launch(
             Variant("local/wgmma/gemm_chwn.cu", "gemm_wgmma_chwn", constants),
             int(self._blocks(t, layer.batch)),
             WARPGROUP * t.warpgroups,
-            (source, "filter", result, pack_index(layer.batch), pack_index(spec.shape[1])),
+            (source, "filter", result, pack_index(layer.batch)),
             int(self._shared_bytes(t)),
         )
         launches = chwn.to_chwn(layer, [self._source]), gemm, chwn.from_chwn(layer, dtype)

@@ -8,27 +8,38 @@
 #include "local/wgmma/operands.cuh"
 
 // Copies K tiles of one operand, Panels × 64 of M or N by 64 of K, in vectors of Width elements.
-template <class T, bool KMajor, int Panels, int Width, int Threads>
+// With WholeTiles, all of a tile's elements lie one distance from those of the tile at K = 0. With
+// Dense, each panel of an MN-major operand follows the one before.
+template <class T, bool KMajor, bool WholeTiles, bool Dense, int Panels, int Width, int Threads>
 class Loader {
  public:
-  // offset(i) is that of the tile's M or N index i.
-  template <class OffsetOf>
-  __device__ __forceinline__ Loader(const T* origin, OffsetOf offset) {
+  // mn_offset(i) is that of the tile's M or N index i, and k_offset(first, i) the pass's.
+  template <class MnOffset, class KOffset>
+  __device__ __forceinline__ Loader(const T* origin, MnOffset mn_offset, KOffset k_offset) {
     UNROLLED(i, kLines) {
-      const Offset line = offset(KMajor ? row() + i * kRows : column() + i * kPanel);
-      lines_[i] = origin + line.elements;
+      const Offset line = mn_offset(KMajor ? row() + i * kRows : column() + i * kPanel);
       exists_[i] = line.exists;
+      if (i >= kPointers) continue;
+      UNROLLED(sweep, kOwnSweeps) {
+        const T*& from = lines_[sweep][i];
+        from = origin + line.elements + (WholeTiles ? k_offset(0, k_of(sweep)).elements : 0);
+        asm("" : "+l"(from));  // or the compiler works it out again for every tile
+      }
     }
   }
 
-  template <class OffsetOf>
-  __device__ __forceinline__ void copy(uint8* tile, OffsetOf k_offset) const {
+  // `distance` is k_offset(first, 0).
+  template <class KOffset>
+  __device__ __forceinline__ void copy(uint8* tile, int first, int64 distance,
+                                       KOffset k_offset) const {
     tile += panel_offset<T>(row(), column());
-    UNROLLED(sweep, KMajor ? 1 : kPanel / kRows) {
-      const Offset k = k_offset(KMajor ? column() : row() + sweep * kRows);
+    UNROLLED(sweep, kSweeps) {
+      const Offset k = k_offset(first, k_of(sweep));
       UNROLLED(i, kLines) {
         const int place = KMajor ? i * kSweepBytes : i * kPanelBytes + sweep * kSweepBytes;
-        copy_async<Width * sizeof(T)>(tile + place, lines_[i] + k.elements, k.exists && exists_[i]);
+        const T* from = lines_[sweep % kOwnSweeps][i % kPointers] + (WholeTiles ? distance : k.elements);
+        copy_async<Width * sizeof(T)>(tile + place, from + i / kPointers * kPanel,
+                                      k.exists && exists_[i]);
       }
     }
   }
@@ -36,48 +47,65 @@ class Loader {
  private:
   // In a sweep, the block's threads copy kRows rows of a panel.
   static constexpr int kLanes = kPanel / Width, kRows = Threads / kLanes;
-  static constexpr int kSweepBytes = kRows * kPanelRowBytes;
+  static constexpr int kSweeps = KMajor ? 1 : kPanel / kRows, kSweepBytes = kRows * kPanelRowBytes;
   static constexpr int kLines = KMajor ? Panels * kPanel / kRows : Panels;
+  static constexpr int kOwnSweeps = WholeTiles ? kSweeps : 1, kPointers = Dense ? 1 : kLines;
   static_assert(kRows % 8 == 0, "every sweep must meet the swizzle in the same phase");
 
   static __device__ __forceinline__ int row() { return threadIdx.x / kLanes; }
   static __device__ __forceinline__ int column() { return threadIdx.x % kLanes * Width; }
+  static __device__ __forceinline__ int k_of(int sweep) {
+    return KMajor ? column() : row() + sweep * kRows;
+  }
 
-  const T* lines_[kLines];  // this thread's M or N indices
+  const T* lines_[kOwnSweeps][kPointers];  // this thread's M or N indices
   bool exists_[kLines];
 };
 
 // Each warpgroup has PanelsM × PanelsN panels of the result. Result is T, or float under split-K.
-// The products of Lag K tiles may still be under way when the next are started.
 template <class T, class Result, class Pass, int Warpgroups, int PanelsM, int PanelsN, int Width,
-          int Stages, int Lag, int Order, int ResidentBlocks>
+          int Stages, int ResidentBlocks>
 __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
     gemm_wgmma(const T* __restrict__ a, const T* __restrict__ b, Result* __restrict__ result,
                const __grid_constant__ Gemm gemm) {
   constexpr int kThreads = Warpgroups * kWarpgroup, kPanelsA = Warpgroups * PanelsM;
   constexpr int kABytes = kPanelsA * kPanelBytes, kStageBytes = kABytes + PanelsN * kPanelBytes;
-  constexpr int kAhead = Stages - 1 - Lag;
+  constexpr int kAhead = Stages - 1;
+  constexpr bool kLoadsFirst = PanelsM * PanelsN < 4;  // shorter products would not hide them
   extern __shared__ __align__(1024) uint8 stages[];
 
   const Share<Pass, kPanelsA * kPanel, PanelsN * kPanel, kPanel> share(gemm);
   const Pass& pass = share.pass;
   const int first_m = share.first_m, first_n = share.first_n, tiles = share.tiles;
 
-  const Loader<T, Pass::kAKMajor, kPanelsA, Width, kThreads> a_loader(
-      a + pass.a_origin, [&](int i) { return pass.a_mn(first_m + i); });
-  const Loader<T, Pass::kBKMajor, PanelsN, Width, kThreads> b_loader(
-      b + pass.b_origin, [&](int i) { return pass.b_mn(first_n + i); });
+  const auto a_k = [&](int first, int i) { return pass.a_k(first, i); };
+  const auto b_k = [&](int first, int i) { return pass.b_k(first, i); };
+  const Loader<T, Pass::kAKMajor, Pass::kWholeTiles, false, kPanelsA, Width, kThreads> a_loader(
+      a + pass.a_origin, [&](int i) { return pass.a_mn(first_m + i); }, a_k);
+  const Loader<T, Pass::kBKMajor, Pass::kWholeTiles, !Pass::kBKMajor, PanelsN, Width, kThreads>
+      b_loader(b + pass.b_origin, [&](int i) { return pass.b_mn(first_n + i); }, b_k);
+
+  // A warp has few others to hide its arithmetic, so a tile is located while products are under way.
+  int64 a_distance, b_distance;
+  const auto locate = [&](int tile) {
+    a_distance = a_k(share.first_k + tile * kPanel, 0).elements;
+    b_distance = b_k(share.first_k + tile * kPanel, 0).elements;
+    if (Pass::kWholeTiles) asm volatile("" : "+l"(a_distance), "+l"(b_distance));
+  };
   const auto load = [&](int tile) {
     if (tile < tiles) {
       uint8* stage = stages + uint32(tile) % Stages * kStageBytes;
-      const int first_k = share.first_k + tile * kPanel;
-      b_loader.copy(stage + kABytes, [&](int i) { return pass.b_k(first_k, i); });
-      a_loader.copy(stage, [&](int i) { return pass.a_k(first_k, i); });
+      b_loader.copy(stage + kABytes, share.first_k + tile * kPanel, b_distance, b_k);
+      a_loader.copy(stage, share.first_k + tile * kPanel, a_distance, a_k);
     }
     commit_copies();
   };
+  locate(0);
 #pragma unroll 1
-  for (int tile = 0; tile < kAhead; ++tile) load(tile);
+  for (int tile = 0; tile < kAhead; ++tile) {
+    load(tile);
+    locate(tile + 1);
+  }
 
   // The shuffle tells the compiler that all lanes agree, so that descriptors are uniform.
   const int first_panel = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0) * PanelsM;
@@ -87,12 +115,10 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   UNROLLED(m, PanelsM) pin(sums[m]);
 #pragma unroll 1
   for (int tile = 0; tile < tiles; ++tile) {
-    if (Order != 4 || tile == 0) {
     wait_copies<kAhead - 1>();
-    if (Order / 2 != 1) fence_async_proxy();
-    }
+    fence_async_proxy();
     __syncthreads();
-    if (Order % 2) load(tile + kAhead);
+    if (kLoadsFirst) load(tile + kAhead);  // into the stage that the last round read
     const uint32 stage = uint32(tile) % Stages * kStageBytes;
     wgmma_fence();
     UNROLLED(step, kPanel / kWgmmaK) UNROLLED(m, PanelsM) {
@@ -102,13 +128,9 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
           advanced<Pass::kBKMajor>(first_b, stage, step * kWgmmaK));
     }
     wgmma_commit();
-    if constexpr (Order == 4) {
-      wait_copies<kAhead - 2>();
-      fence_async_proxy();
-    }
-    if (Order % 2 == 0) load(tile + kAhead);  // into a stage that all have read, while this one is multiplied
-    // After the loop, the compiler would move the sums before this wait, and so serialize them all.
-    tile + 1 < tiles ? wgmma_wait<Lag>() : wgmma_wait<0>();
+    if (!kLoadsFirst) load(tile + kAhead);
+    locate(tile + kAhead + 1);
+    wgmma_wait<0>();
   }
   UNROLLED(m, PanelsM) pin(sums[m]);
 

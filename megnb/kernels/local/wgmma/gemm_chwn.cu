@@ -38,21 +38,37 @@ struct Pass {
     return L::position(0, start<Y>(0) + down, start<X>(0) + right) * L::kWeights +
            L::weight(out, Y::kTaps - 1 - down, X::kTaps - 1 - right, in);
   }
+
+  // Lines are in the order of their weights.
+  struct Line {
+    int in, down;
+  };
+  static __device__ constexpr Line line(uint32 index) {
+    if (!Forward) return {int(index % kIns), int(index / kIns)};
+    const int row = index % Y::kTaps;
+    return {int(index / Y::kTaps), L::kMirrored ? Y::kTaps - 1 - row : row};
+  }
+  static __device__ constexpr int line_offset(uint32 index) {
+    if (Forward) return weight(line(0).in, 0, line(0).down, 0) - weight(0, 0, 0, 0) + index * X::kTaps * kOuts;
+    return index + index / kIns * (weight(0, 0, 1, 0) - weight(0, 0, 0, 0) - kIns);
+  }
 };
 
 // A block has TilesM × 16 channels at as many positions as it has warps for, and Panels × 64 samples.
 // A warpgroup multiplies Columns of the block's StagedColumns. Weights are read in vectors of Width.
+// A pixel has room for Pitch samples in CHWN.
 template <class T, class L, bool Forward, int Warpgroups, int TilesM, int Panels, int Columns,
-          int StagedColumns, int Width, int Stages, int Order, int ResidentBlocks>
+          int StagedColumns, int Width, int Pitch, int Stages, int ResidentBlocks>
 __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
     gemm_wgmma_chwn(const T* __restrict__ input, const T* __restrict__ filter,
-                    T* __restrict__ output, int batch, int pitch) {
+                    T* __restrict__ output, int batch) {
   using P = Pass<L, Forward>;
   using Y = typename L::Rows;
   using X = typename L::Cols;
   constexpr int kPositions = 4 * Warpgroups / TilesM, kSamples = Panels * kPanel;
   constexpr int kColumnBytes = kWgmmaK * kPanelRowBytes, kPatchBytes = StagedColumns * kColumnBytes;
   constexpr int kAhead = Stages - 1;
+  constexpr bool kCopiesFirst = Panels < 4;  // shorter products would not hide them
 
   const uint32 sample_tiles = ceil_div(batch, kSamples);
   uint32 group = blockIdx.x / sample_tiles;
@@ -66,13 +82,18 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   const int own_column = p * X::kStride - first_column;
   filter += int64(L::position(group, y, x)) * L::kWeights;
 
-  // Rows of the window that lie in the padding are left out.
+  // Backward data leaves out the rows of the window that have no position.
   const int top = P::template start<Y>(y), left = P::template start<X>(first_x);
-  const int first_line = max(-top, 0) * P::kIns, end_line = min(P::kInRows - top, Y::kTaps) * P::kIns;
+  const int first_line = Forward ? 0 : max(-top, 0) * P::kIns;
+  const int end_line = (Forward ? Y::kTaps : min(P::kInRows - top, Y::kTaps)) * P::kIns;
   const int tiles = ceil_div(max(end_line - first_line, 0), kWgmmaK);
-  const auto input_at = [&](uint32 line, int col) {
-    const int channel = group * P::kIns + divmod<P::kIns>(line);
-    return input + int64((channel * P::kInRows + top + int(line)) * P::kInCols + col) * pitch;
+  input += (int64(group) * P::kIns * P::kInRows + top) * P::kInCols * Pitch + first_sample;
+  const auto input_at = [&](int line, int col) {
+    const auto [in, down] = P::line(line);
+    return input + int64((in * P::kInRows + down) * P::kInCols + col) * Pitch;
+  };
+  const auto is_inside = [&](int line, int col) {
+    return line < end_line && within(top + P::line(line).down, P::kInRows) && within(col, P::kInCols);
   };
 
   // A lane's four terms of a step are neighbouring lines, which wgmma expects in other rows.
@@ -81,37 +102,38 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   const auto copy = [&](int tile) {
     const int row = threadIdx.x / 8 % kWgmmaK, sample = threadIdx.x % 8 * 8;
     const int line = first_line + tile * kWgmmaK + row % 8 / 2 * 4 + row / 8 * 2 + row % 2;
-    const T* from = input_at(line, left + warpgroup) + first_sample + sample;
+    const T* from = input_at(line, left + warpgroup) + sample;
     uint8* to = stages + stage(tile) + warpgroup * kColumnBytes + panel_offset<T>(row, sample);
     UNROLLED(i, ceil_div(StagedColumns, Warpgroups)) {
       const int column = i * Warpgroups + warpgroup;
       if (tile >= tiles || column >= StagedColumns) continue;
-      const bool inside = line < end_line && within(left + column, P::kInCols);
       UNROLLED(panel, Panels) {
         copy_async<16>(to + i * Warpgroups * kColumnBytes + panel * kPatchBytes,
-                       from + int64(i * Warpgroups) * pitch + panel * kPanel,
-                       inside && first_sample + sample + panel * kPanel < batch);
+                       from + int64(i * Warpgroups) * Pitch + panel * kPanel,
+                       is_inside(line, left + column) && panel * kPanel < batch - first_sample - sample);
       }
     }
     commit_copies();
   };
 
-  // A lane's two rows of A are neighbouring channels. Vectors run along oc.
+  // A lane's two rows of A are neighbouring channels. Vectors run along oc. Lines past the last
+  // meet zeros in the patch, so they may repeat it.
   constexpr int kOutWidth = Forward ? Width : 1, kInWidth = Forward ? 1 : Width;
   constexpr int kOutStep = Forward ? 1 : 4, kInStep = Forward ? 2 : 1;
-  Packed<T, 8, Width> weights[Columns];
+  const int own_out = first_out + threadIdx.x % kWarp / 4 * 2;
+  const T* own_weights = filter + P::weight(0, own_out, 0, -own_column);
+  Packed<T, 8, Width> weights[Columns] = {};
   const auto fetch = [&](int tile) {
-    UNROLLED(i, 4 / kInWidth) UNROLLED(j, 2 / kOutWidth) {
+    if (tile >= tiles || !has_position) return;
+    UNROLLED(i, 4 / kInWidth) {
       const int line = first_line + tile * kWgmmaK + threadIdx.x % 4 * 4 + i * kInWidth;
-      const int out = first_out + threadIdx.x % kWarp / 4 * 2 + j;
-      const bool exists = has_position && line < end_line && out < P::kOuts;
-      const T* from =
-          filter + P::weight(uint32(line) % P::kIns, out, uint32(line) / P::kIns, -own_column);
-      UNROLLED(c, Columns) {
-        const bool reads =
-            within(c - own_column, X::kTaps) && within(left + first_column + c, P::kInCols);
-        weights[c].load(i * kInWidth * kInStep + j * kOutStep,
-                        from + (P::weight(0, 0, 0, c) - P::weight(0, 0, 0, 0)), exists && reads);
+      const T* from = own_weights + P::line_offset(min(line, end_line - kInWidth));
+      UNROLLED(c, Columns) UNROLLED(j, 2 / kOutWidth) {
+        const bool reads = (Columns == X::kTaps || within(c - own_column, X::kTaps)) &&
+                           (Forward || within(left + first_column + c, P::kInCols));
+        weights[c].replace(i * kInWidth * kInStep + j * kOutStep,
+                           from + (P::weight(0, j, 0, c) - P::weight(0, 0, 0, 0)),
+                           reads && own_out + j < P::kOuts);
       }
     }
   };
@@ -124,7 +146,7 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
 #pragma unroll 1
   for (int tile = 0; tile < tiles; ++tile) {
     wait_copies<kAhead - 1>();
-    if (Order < 2) fence_async_proxy();  // before the loads, which it would wait for
+    fence_async_proxy();  // before the loads, which it would wait for
     uint32 a[Columns][4];
     UNROLLED(c, Columns) {
       UNROLLED(i, 4) a[c][i] = weights[c].template word<kInStep>(i / 2, i % 2 * kOutStep);
@@ -132,14 +154,14 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
     }
     fetch(tile + 1);
     __syncthreads();
-    if (Order % 2) copy(tile + kAhead);
+    if (kCopiesFirst) copy(tile + kAhead);
     pin(sums);
     wgmma_fence();
     UNROLLED(c, Columns) {
       wgmma<T>(sums, a[c], advanced<false>(first_b, stage(tile) + c * kColumnBytes));
     }
     wgmma_commit();
-    if (Order % 2 == 0) copy(tile + kAhead);
+    if (!kCopiesFirst) copy(tile + kAhead);
     wgmma_wait<0>();
   }
   pin(sums);
@@ -149,7 +171,7 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   const int samples = batch - first_sample;
   const auto output_at = [&](int out) {
     const int channel = group * P::kOuts + out;
-    return output + int64((channel * P::kOutRows + y) * P::kOutCols + x) * pitch + first_sample;
+    return output + int64((channel * P::kOutRows + y) * P::kOutCols + x) * Pitch + first_sample;
   };
   // CHWN has room for whole sectors.
   write_rows<8>(sums, stages, (samples + 15) / 16 * 16, [&](int row) {
@@ -172,9 +194,9 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
       for (int k = first_line * X::kTaps; k < end_line * X::kTaps && sum == sum; ++k) {
         uint32 line = k;
         const int right = divmod<X::kTaps>(line), col = P::template start<X>(x) + right;
-        if (!within(col, P::kInCols)) continue;
-        sum += widen(input_at(line, col)[first_sample + n]) *
-               widen(filter[P::weight(line % P::kIns, out, line / P::kIns, right)]);
+        if (!is_inside(line, col)) continue;
+        sum += widen(input_at(line, col)[n]) *
+               widen(filter[P::weight(0, out, 0, right) + P::line_offset(line)]);
       }
       output_at(out)[n] = narrow<T>(sum);
     }

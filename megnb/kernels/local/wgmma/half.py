@@ -20,8 +20,6 @@ SETTINGS = {
     "panels_n": (1, 2, 3, 4),
     "split_k": SPLITS,
     "stages": (2, 3, 4, 5, 6),
-    "order": (0,1,2,3,4),
-    "lag": (0, 1),  # K tiles that may still be multiplied when the next starts
 }
 
 
@@ -30,7 +28,7 @@ class Half(Products):
 
     def _tilings(self) -> Tilings:
         t = Tilings.grid(SETTINGS, self.layer.forced)
-        fits = (t.panels_m * t.panels_n <= MOST_PANELS) & (self._tiles_ahead(t) > 0)
+        fits = t.panels_m * t.panels_n <= MOST_PANELS
         if self._reads_chwn:
             fits &= (t.split_k == 1) & (PANEL * t.panels_n >= self.layer.problem.out_channels)
         return t.where(fits & (self._copy_bytes >= NARROWEST_COPY))
@@ -47,18 +45,15 @@ class Half(Products):
         return PANEL * t.warpgroups * t.panels_m, PANEL * t.panels_n
 
     def _tiles_ahead(self, t: Tilings) -> Ints:
-        return t.stages - 1 - t.lag
+        return t.stages - 1
 
     def _registers(self, t: Tilings) -> Ints:
-        # A thread keeps a pointer and a flag for each row of a panel that it copies. The panels of
-        # an MN-major operand share theirs, and a filter gradient's are a stride apart.
-        pass_, (tile_m, tile_n) = self.layer.problem.pass_, self._tile(t)
-        rows = tile_m + (PANEL if pass_ == "forward" else tile_n)
-        vectors = (
-            (pass_ != "backward_filter" or self._reads_chwn) * rows * ROW_BYTES // self._copy_bytes
-        )
-        pointers = vectors // (WARPGROUP * t.warpgroups)
-        return 32 * t.panels_m * t.panels_n + 3 * pointers + OTHER_REGISTERS
+        # A thread keeps a pointer for each row that it copies. The panels of an MN-major B share
+        # theirs.
+        (tile_m, tile_n), is_backward = self._tile(t), self.layer.problem.pass_ == "backward_data"
+        rows = tile_m + (tile_n if is_backward or self._reads_chwn else PANEL)
+        pointers = rows * ROW_BYTES // self._copy_bytes // (WARPGROUP * t.warpgroups)
+        return 32 * t.panels_m * t.panels_n + 2 * pointers + OTHER_REGISTERS
 
     def _shared_bytes(self, t: Tilings) -> Ints:
         """A stage that K is too short to reach needs no memory."""
@@ -70,12 +65,6 @@ class Half(Products):
         element = c_type(self.layer.problem.dtype)
         constants = (
             *(element, "float" if t.split_k > 1 else element, self._pass_type, t.warpgroups),
-            *(
-                t.panels_m,
-                t.panels_n,
-                self._copy_bytes // 2,
-                t.stages,
-                t.lag, t.order, int(self._resident(t)),
-            ),
+            *(t.panels_m, t.panels_n, self._copy_bytes // 2, t.stages, int(self._resident(t))),
         )
         return Variant("local/wgmma/gemm.cu", "gemm_wgmma", constants)

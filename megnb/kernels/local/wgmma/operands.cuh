@@ -58,7 +58,7 @@ __device__ __forceinline__ Readers<int> taps_inside(const Axis<int>& axis, int p
 // tile spans two taps, so that a block's threads share most of the arithmetic.
 template <bool Forward, bool WholeTiles>
 struct ImagePass {
-  static constexpr bool kAKMajor = true, kBKMajor = !Forward;
+  static constexpr bool kAKMajor = true, kBKMajor = !Forward, kWholeTiles = WholeTiles;
   int m, n, k;
   int64 a_origin, b_origin;
 
@@ -139,7 +139,7 @@ template <bool WholeTiles>
 using BackwardData = ImagePass<false, WholeTiles>;
 
 struct BackwardFilter {
-  static constexpr bool kAKMajor = false, kBKMajor = false;
+  static constexpr bool kAKMajor = false, kBKMajor = false, kWholeTiles = true;
   static constexpr int64 a_origin = 0, b_origin = 0;
   const Layer<int>& l;
   int group, oh, ow, m, n, k;

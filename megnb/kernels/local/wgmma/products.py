@@ -45,7 +45,6 @@ class Costs(NamedTuple):
     parts_rate: float
     # Shares that a block's products do not hide
     exposed: float  # of its copying
-    lagged: float  # of that and an iteration, if they go on into the next one
     straddling: float  # of its copying again, if K tiles span several taps
     # Exponents
     narrowness: float  # of the cost of copies narrower than a vector
@@ -115,7 +114,6 @@ class Products(Search[Costs]):
         read_bytes = size * (rows + columns) * min(self._tile_k, k) * tiles
         waits = c.copy_latency / self._tiles_ahead(t)
         exposed = c.iteration + (c.exposed + c.straddling * (not self._has_whole_tiles)) * copies
-        exposed = exposed * np.where(getattr(t, "lag", 0), c.lagged, 1)
         alone = tiles * np.hypot(product + exposed, waits)
         alone = alone + c.start + c.epilogue * panels_m * panels_n / t.warpgroups
         gemm = smooth_maximum(
