@@ -70,11 +70,11 @@ def form_of(entry):
     """Without the template arguments that are a geometry or a size, which tiled keeps in macros."""
     if entry.startswith("gemm_wgmma_tf32"):
         kernel_and_pass, _, tile_n, *_ = entry.split(", ")
-        return kernel_and_pass, tile_n
-    if entry.startswith("gemm_wgmma"):
+        return re.sub("<true>|<false>", "", kernel_and_pass), tile_n
+    if entry.startswith("gemm_wgmma<"):
         _, _, pass_, _, _, panels_n, *_ = entry.split(", ")
-        return pass_, panels_n
-    return re.sub(r"<Layer<.*", "", entry)
+        return pass_.partition("<")[0], panels_n
+    return re.sub(r"(<|, )Layer<.*", "", entry)
 
 
 @each_operator

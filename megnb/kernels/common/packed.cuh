@@ -17,10 +17,10 @@ class Packed {
   // The same, but what is not wanted stays as it is.
   __device__ __forceinline__ void replace(int first, const T* from, bool wanted) {
     uint32* w = words_ + first / kPerWord;
-#define LOAD(operation, condition, ...)                                                        \
-  asm volatile("{.reg .pred wanted; setp.ne.u32 wanted, " condition ", 0; @wanted ld.global.nc" \
-               operation ";}"                                                                  \
-               : __VA_ARGS__                                                                   \
+#define LOAD(operation, condition, ...)                             \
+  asm volatile("{.reg .pred wanted; setp.ne.u32 wanted, " condition \
+               ", 0; @wanted ld.global.nc" operation ";}"           \
+               : __VA_ARGS__                                        \
                : "l"(from), "r"(int(wanted)))
     if constexpr (sizeof(T) * Width == 2) {
       LOAD(".u16 %0, [%1]", "%2", "+r"(w[0]));

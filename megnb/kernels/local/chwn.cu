@@ -70,18 +70,20 @@ __global__ void __launch_bounds__(kThreads)
   });
 }
 
-// Adds `split_k` CHWN arrays of Part, in order, and transposes the sum back. If samples start inside
-// a sector, tiles overlap by one, and each sample is written from where its own sector starts.
+// Adds `split_k` CHWN arrays of Part, in order, and transposes the sum back. If samples start
+// inside a sector, tiles overlap by one, and each sample is written from where its own sector
+// starts.
 template <class T, class Part>
 __global__ void __launch_bounds__(kThreads)
     from_chwn(const Part* __restrict__ chwn, T* __restrict__ images,
               const __grid_constant__ Transpose g, int split_k) {
   constexpr int kSamples = 32, kPixels = kElements / kSamples;
   constexpr int kRead = 16 / sizeof(Part), kWritten = 16 / sizeof(T);
-  // A spare place after each vector spreads a row's vectors over the banks.
-  __shared__ T tile[kSamples][kPixels + kPixels / kWritten * (sizeof(T) == 2 ? 2 : 1) + 2];
+  // A spare word after each vector spreads a row's vectors over the banks.
+  constexpr int kSpare = 4 / sizeof(T);
+  __shared__ T tile[kSamples][kPixels + kPixels / kWritten * kSpare + 2];
   const auto at = [&](int n, uint32 pixel) -> T& {
-    return tile[n][pixel + pixel / kWritten * (sizeof(T) == 2 ? 2 : 1)];
+    return tile[n][pixel + pixel / kWritten * kSpare];
   };
   const int overlap = g.aligned ? 0 : kSector<T>;
   int first_pixel = blockIdx.x;
@@ -102,8 +104,9 @@ __global__ void __launch_bounds__(kThreads)
           chwn + (int64(split) * g.pixels + g.order.at(first_pixel + pixel)) * g.pitch + n);
       pieces[i] = n < samples && exists(pixel) ? load_vector(from) : ReadPiece{};
     });
-    for_each_piece<kSamples, kRead>(
-        [&](int i, int, int) { UNROLLED(j, kRead) sums[i][j] += widen(pieces[i].at[j]); });
+    for_each_piece<kSamples, kRead>([&](int i, int, int) {
+      UNROLLED(j, kRead) sums[i][j] += widen(pieces[i].at[j]);
+    });
   }
   for_each_piece<kSamples, kRead>([&](int i, int pixel, int n) {
     UNROLLED(j, kRead) {

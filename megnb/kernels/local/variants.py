@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from megnb.kernels.local.cases import Layer, case, in_channels_last
 from megnb.kernels.local.tiled.tiling import FMA_TILES, HALF_TILES, SKINNY_TILES, TF32X3_TILES
 from megnb.kernels.window.cases import Sliding
 from megnb.operators.case import Case
+from megnb.operators.generators import NonFinite
 from megnb.specs import FLOATS
 
 _SLIDING = Sliding((4, 9), (2, 3), pad=(1, 2), stride=(1, 2), dilate=(2, 1))
@@ -50,18 +52,36 @@ _TF32_WGMMAS = (
     ("warpgroups=1,tile_n=96,split_k=1", 9, 72, 72),
     ("warpgroups=2,tile_n=128,split_k=1", 9, 136, 100),
 )
+# Warpgroups that have one position or span several, with each width of the weights' vectors.
+_CHWN_WGMMAS = (
+    ("warpgroups=1,tiles_m=4,panels=4,stages=3", 200, 51, 49),
+    ("warpgroups=2,tiles_m=1,panels=1,stages=2", 19, 16, 16),
+    ("warpgroups=3,tiles_m=2,panels=2,stages=4", 140, 9, 82),
+    ("warpgroups=2,tiles_m=3,panels=3,stages=2", 140, 35, 21),
+)
+# Tiles that have whole rows or not, and all channels or some: batch, inputs and outputs.
+_FUSED = (
+    ("samples=16,rows=2,cols=8,ins=3,outs=8,warps=4,positions=2,segments=2", 19, 3, 8),
+    ("samples=32,rows=3,cols=2,ins=2,outs=16,warps=4,positions=1,segments=1", 40, 4, 32),
+    ("samples=16,rows=1,cols=3,ins=1,warps=4,positions=4,segments=1", 9, 9, _UNALIGNED),
+)
 _SHORT = Sliding((2, 3), 2, pad=(0, 1), stride=(1, 2))
+_STRIDED, _UNSTRIDED = Sliding((5, 9), 3, pad=1, stride=2), Sliding((2, 7), (2, 3), pad=(0, 1))
 
 
 def cases(operator: str) -> list[Case]:
     # Both families run the same kernels, so only one pays for compiling geometries in.
     grouped = operator.startswith("group")
-    forced = [*_general(), *(_direct(operator) if grouped else [*_fixed(operator), *_wgmma()])]
-    listed = [_case(operator, *arguments) for arguments in forced]
+    own = (_direct(operator), _fused()) if grouped else (_fixed(operator), _wgmma(operator))
+    listed = [_case(operator, *arguments) for arguments in itertools.chain(_general(), *own)]
     # Every method also takes channels-last images as they lie.
     moved = [x for x in listed if x.dtypes[0] == "float32" and "tile_m" not in x.algo]
     moved += [x for x in listed if x.algo.startswith("wgmma") and x.dtypes[0] == "float16"]
-    return [*listed, *map(in_channels_last, moved)]
+    # These multiply zeros for taps that a result lacks, which must not spread an infinity.
+    padded = [x for x in listed if x.algo.startswith(("fused", "wgmma_chwn"))]
+    images = int(operator.endswith("data"))
+    infinite = [replace(x, rngs={images: NonFinite()}) for x in padded]
+    return [*listed, *map(in_channels_last, moved), *infinite]
 
 
 def _direct(operator: str) -> Iterator[tuple[Any, ...]]:
@@ -74,7 +94,20 @@ def _direct(operator: str) -> Iterator[tuple[Any, ...]]:
         yield "float16", f"direct:{_RUN}", 5, 4, 3
 
 
-def _wgmma() -> Iterator[tuple[Any, ...]]:
+def _fused() -> Iterator[tuple[Any, ...]]:
+    for dtype, (tiling, batch, ins, outs) in itertools.product(("float32", "float16"), _FUSED):
+        yield dtype, f"fused:{tiling}", batch, outs, ins, _STRIDED
+    yield "bfloat16", "fused:samples=64", 70, 3, 3, _UNSTRIDED
+
+
+def _wgmma(operator: str) -> Iterator[tuple[Any, ...]]:
+    for tiling, batch, ins, outs in _CHWN_WGMMAS:
+        if operator.endswith("filter"):
+            yield "float16", "wgmma", batch, outs, ins, _SHORT
+        else:
+            yield "float16", f"wgmma_chwn:{tiling}", batch, outs, ins, _UNSTRIDED
+    for dtype, algo in [("float16", "wgmma"), ("float32", "wgmma_tf32:warpgroups=2,tile_n=64")]:
+        yield dtype, algo, 9, 64, 64, _SHORT  # no K tile spans two taps
     for tiling, batch, ins, outs in _WGMMAS:
         yield "float16", f"wgmma:{tiling}", batch, outs, ins, _SHORT
     for tiling, batch, ins, outs in _TF32_WGMMAS:

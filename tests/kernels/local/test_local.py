@@ -23,12 +23,13 @@ LAYERS = [name for name in OPERATORS if "local" in name]
 
 
 @st.composite
-def calls(draw, dtypes, ins=(1, 3, 9, 20), outs=(3, 8, 11, 24, 41)):
+def calls(draw, dtypes, ins=(1, 3, 9, 20), outs=(3, 8, 11, 24, 41), most_dilation=3):
     """Small integers, so that every summation order gives the reference's very result."""
     batch, groups = draw(st.sampled_from([1, 3, 8, 17, 40])), draw(st.integers(1, 2))
     ins, outs = draw(st.sampled_from(ins)), draw(st.sampled_from(outs))
     image, taps = (draw(st.integers(1, 4)), draw(st.integers(1, 11))), draw(pairs(1, 4))
-    params = {"pad": draw(pairs(0, 2)), "stride": draw(pairs(1, 3)), "dilate": draw(pairs(1, 3))}
+    params = {"pad": draw(pairs(0, 2)), "stride": draw(pairs(1, 3))}
+    params["dilate"] = draw(pairs(1, most_dilation))
     positions = [
         (size + 2 * pad - dilate * (count - 1) - 1) // stride + 1
         for size, count, pad, stride, dilate in zip(image, taps, *params.values(), strict=True)
@@ -127,14 +128,47 @@ def test_any_direct_tiling_gives_the_exact_sums(call, seed):
     assert_exact_for_some_candidate(call, "direct", seed)
 
 
+@seeded(40)
+@given(
+    calls([np.float32, np.float16], (1, 3, 4, 9), (3, 8, 11, 32), most_dilation=1),
+    st.integers(0, 2**30),
+)
+def test_any_fused_tiling_gives_the_exact_sums(call, seed):
+    assert_exact_for_some_candidate(call, "fused", seed)
+
+
 @seeded(15)
-@given(calls([np.float16, ml_dtypes.bfloat16], (4, 24, 72), (4, 40, 72)), st.integers(0, 2**30))
+@given(calls([np.float16], (3, 17, 50), (8, 34, 81), most_dilation=1), st.integers(0, 2**30))
+def test_any_chwn_wgmma_tiling_gives_the_exact_sums(call, seed):
+    assert_exact_for_some_candidate(call, "wgmma_chwn", seed)
+
+
+@pytest.mark.parametrize(
+    ("algo", "stride"), [("fused", 1), ("fused", 2), ("wgmma_chwn:warpgroups=1,tiles_m=1", 1)]
+)
+@pytest.mark.parametrize("pass_", PASSES[:2])
+def test_an_infinity_reaches_only_the_windows_that_have_it(algo, stride, pass_):
+    width, operator = (9 - 3) // stride + 1, OPERATORS[f"local_{pass_}"]
+    shapes = (9, 2, 3, 9), (1, width, 2, 3, 3, 8), (9, 8, 1, width)
+    src, filter, diff = (np.ones(shape, np.float16) for shape in shapes)
+    src[4, 1, 1, 4] = diff[4, 5, 0, 1] = np.inf
+    arguments = (src, filter) if pass_ == "forward" else (filter, diff, src.shape)
+    result = operator(*arguments, stride=stride, algo=algo)
+    expected = operator.reference(*arguments, stride=stride)
+    np.testing.assert_array_equal(np.where(np.isnan(result), np.inf, result), expected)
+
+
+@seeded(20)
+@given(
+    calls([np.float16, ml_dtypes.bfloat16], (4, 9, 24, 64, 72), (4, 11, 40, 64, 72)),
+    st.integers(0, 2**30),
+)
 def test_any_wgmma_tiling_gives_the_exact_sums(call, seed):
     assert_exact_for_some_candidate(call, "wgmma", seed)
 
 
 @seeded(15)
-@given(calls([np.float32], (9, 10, 40, 72), (9, 10, 40, 104)), st.integers(0, 2**30))
+@given(calls([np.float32], (9, 10, 32, 40, 72), (9, 10, 32, 40, 104)), st.integers(0, 2**30))
 def test_any_tf32_wgmma_tiling_gives_the_exact_sums(call, seed):
     assert_exact_for_some_candidate(call, "wgmma_tf32", seed)
 
@@ -142,7 +176,7 @@ def test_any_tf32_wgmma_tiling_gives_the_exact_sums(call, seed):
 SPLITTING = ("tiled:warps_k=1,split_k=1", "wgmma_tf32:warpgroups=1,tile_n=32,split_k=1")
 
 
-@pytest.mark.parametrize("algo", SPLITTING)
+@pytest.mark.parametrize("algo", [*SPLITTING, "fused"])
 @pytest.mark.parametrize("pass_", PASSES)
 @pytest.mark.parametrize("scales", [(2.0**120, 2.0**-20), (2.0**-140, 2.0**100), (np.inf, 1)])
 def test_3xtf32_takes_the_whole_range_of_float32(algo, pass_, scales):
@@ -221,6 +255,16 @@ def test_thin_layers_are_direct_and_wide_ones_take_wgmma_only_on_hopper():
     assert plan_of((256, *WIDE[0]), WIDE[1], "float16").method == "wgmma"
     assert plan_of((256, *WIDE[0]), WIDE[1]).method == "wgmma_tf32"
     assert plan_of((256, *WIDE[0]), WIDE[1], "float16", backend="cpu:a100").method == "tiled"
+
+
+def test_half_types_take_tensor_cores_with_few_channels_and_wgmma_with_odd_ones():
+    few, odd = (
+        ((64, 24, 40, 40), (6, 38, 38, 4, 3, 3, 8)),
+        ((256, 67, 20, 20), (1, 18, 18, 67, 3, 3, 59)),
+    )
+    assert plan_of(*few, "float16").method == "fused"
+    assert plan_of(*few, "float16", backend="cpu:t4").method != "fused"
+    assert plan_of(*odd, "float16").method == "wgmma_chwn"
 
 
 def test_buckets_cover_every_batch_size_once():

@@ -69,7 +69,8 @@ struct Slices {
   }
 
   // Neighbouring threads copy for one site, so that they read neighbouring weights.
-  static __device__ __forceinline__ void stage_by_site(const T* filter, int first_site, int buffer) {
+  static __device__ __forceinline__ void stage_by_site(const T* filter, int first_site,
+                                                       int buffer) {
     constexpr int kCopiers = Tile::kThreads / Tile::kSites;
     const S site(first_site + threadIdx.x / kCopiers);
     T* slice = at(buffer, threadIdx.x / kCopiers);
@@ -100,7 +101,7 @@ struct Slices {
       const int oc = divmod<kOuts / kWidth>(lane) * kWidth, column = divmod<S::kColumns>(lane);
       lane = (lane + column * kSpacing) % Tile::kSites;
       const S site(first_site + lane);
-#pragma unroll(ceil_div(32, S::kCells * kRows))
+#pragma unroll(ceil_div(32, S::kCells* kRows))
       for (int ic = 0; ic < kIns; ++ic) {
         UNROLLED(cell, S::kCells) UNROLLED(fh, kRows) {
           copy(at(buffer, lane) + offset(cell, ic, fh, column, oc),

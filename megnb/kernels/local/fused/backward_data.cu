@@ -134,8 +134,8 @@ __global__ void __launch_bounds__(Warps* kWarp, ResidentBlocks)
         const T* from = filter + (ow * L::kWeights + term_offsets[step][i] + column_offsets[n]);
         UNROLLED(p, Positions) {
           weights[p][step][n].load(i * Width, from + p * L::kWeights,
-                                     term_exists[step][i] && column_exists[n] && is_walked(p) &&
-                                         within(ow + p, X::kPositions));
+                                   term_exists[step][i] && column_exists[n] && is_walked(p) &&
+                                       within(ow + p, X::kPositions));
         }
       }
       UNROLLED(p, Positions) {

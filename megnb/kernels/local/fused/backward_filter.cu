@@ -112,8 +112,9 @@ __global__ void __launch_bounds__(Warps* kWarp, ResidentBlocks)
     UNROLLED(j, ceil_div(kCount, kWarp * Width)) {
       const uint32 i = (j * kWarp + lane) * Width, oc = first_oc + i % kChannels;
       if (i >= kCount || (kOuts % kChannels && oc >= kOuts)) continue;
-      store_vector(reinterpret_cast<Piece*>(to + (kChannels == kOuts ? i : i / kChannels * kOuts + oc)),
-                   load_vector(reinterpret_cast<const Piece*>(scratch + i)));
+      store_vector(
+          reinterpret_cast<Piece*>(to + (kChannels == kOuts ? i : i / kChannels * kOuts + oc)),
+          load_vector(reinterpret_cast<const Piece*>(scratch + i)));
     }
   }
 }

@@ -80,12 +80,13 @@ class Costs(NamedTuple):
 
 
 def resident_blocks(work: Work, card: Card) -> Ints:
-    return search.resident_blocks(card, work.warps, work.registers, work.shared_bytes)
+    room = search.resident_blocks(card, work.warps, work.registers, work.shared_bytes)
+    return np.minimum(room, ceil_div(work.blocks, card.multiprocessors))
 
 
 def cycles(work: Work, card: Card, c: Costs) -> Ints:
     each = ceil_div(work.blocks, card.multiprocessors)
-    resident = np.minimum(resident_blocks(work, card), each)
+    resident = resident_blocks(work, card)
     loads, lines, wavefronts, patch_bytes = (
         work.rounds * sum(getattr(patch, count) for patch in work.patches)
         for count in ("loads", "lines", "wavefronts", "read_bytes")

@@ -1,4 +1,5 @@
-// Local forward from a patch that stays in shared memory: M is the batch, N is OC, and K the window.
+// Local forward from a patch that stays in shared memory: M is the batch, N is OC, and K the
+// window.
 //
 // A block stages the pixels under Rows × Cols positions, for a tile of samples. Its warps then take
 // a few positions at a time, whose weights go from global memory straight into mma's fragments.
@@ -77,8 +78,7 @@ __global__ void __launch_bounds__(Warps* kWarp, ResidentBlocks)
           UNROLLED(n, TilesN) UNROLLED(i, 2) b[n][i] = weights[p][step].template word<TilesN>(i, n);
           const uint4* corner =
               patch + P::at(0, row_of(p) * L::Rows::kStride, col_of(p) * L::Cols::kStride);
-          multiply_add<T>(
-              sums[p], [&](uint32(&a)[4], int m) { samples.load(a, corner, m); }, b);
+          multiply_add<T>(sums[p], [&](uint32(&a)[4], int m) { samples.load(a, corner, m); }, b);
         }
       }
     }

@@ -64,7 +64,8 @@ class Stager {
     UNROLLED(i, Count) {
       const T* from = items_[i].from + first_sample * Images::kSample;
       const int present = batch - first_sample - items_[i].sample;
-      UNROLLED(n, kVector<T>) values_[i].load(n * P::kSpan, from + n * Images::kSample, n < present);
+      UNROLLED(n, kVector<T>)
+      values_[i].load(n * P::kSpan, from + n * Images::kSample, n < present);
     }
   }
 

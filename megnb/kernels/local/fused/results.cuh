@@ -17,7 +17,8 @@ struct Results {
   int samples;
 
   __device__ __forceinline__ Stored& at(int channel, int sample, int pixel) const {
-    return reinterpret_cast<Stored*>(words + channel * kChannelPitch + sample * kSamplePitch)[pixel];
+    return reinterpret_cast<Stored*>(words + channel * kChannelPitch +
+                                     sample * kSamplePitch)[pixel];
   }
 
   // Waits for all results. If one has `overflowed`, sum_by_fma(n, channel, row, col) redoes it.
@@ -65,14 +66,16 @@ struct Results {
     constexpr int kRuns = Cols == Width ? 1 : Rows, kLength = Rows * Cols / kRuns;
     constexpr int kSector = 32 / sizeof(T), kStores = ceil_div(kLength + kSector - 1, kWarp);
     const int begin = max(-corner.col, 0);
-    const int end = min(kLength, Cols == Width ? (Height - corner.row) * Width : Width - corner.col);
+    const int end =
+        min(kLength, Cols == Width ? (Height - corner.row) * Width : Width - corner.col);
     images += Images::at(0, corner.row, corner.col);
 #pragma unroll(ceil_div(8, kStores))
     for (uint32 run = warp_id(); run < Channels * Samples * kRuns; run += Threads / kWarp) {
       uint32 channel = run;
       const int sample = divmod<Samples>(channel), row = divmod<kRuns>(channel);
       const int n = sample_in<T>(sample);
-      const bool exists = n < samples && int(channel) < corner.channels && corner.row + row < Height;
+      const bool exists =
+          n < samples && int(channel) < corner.channels && corner.row + row < Height;
       T* to = images + n * Images::kSample + Images::at(channel, row, 0);
       const int first = threadIdx.x % kWarp - reinterpret_cast<uint64>(to) / sizeof(T) % kSector;
       const Stored* from = &at(channel, sample, row * Cols + first);

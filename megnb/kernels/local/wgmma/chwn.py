@@ -18,7 +18,7 @@ from megnb.kernels.local.search import (
 )
 from megnb.kernels.local.shape import Images, is_indexable, layer_type
 from megnb.kernels.local.wgmma.products import ARCH, PANEL, ROW_BYTES, WARPGROUP
-from megnb.planning.plan import INT32_ROOM, Launch, Plan, ceil_div
+from megnb.planning.plan import INT32_ROOM, Launch, Plan, ceil_div, round_up
 from megnb.planning.source import Variant, c_type
 from megnb.planning.structs import pack_index
 
@@ -43,6 +43,8 @@ class Costs(NamedTuple):
     written_panel: float  # by a warp, once
     # Cycles of one block alone
     iteration: float
+    load_issue: float  # for each of a thread's instructions, as is the next
+    copy_issue: float
     copy_latency: float
     weight_latency: float
     start: float
@@ -52,8 +54,8 @@ class Costs(NamedTuple):
     l2_rate: float
     dram_rate: float
     transpose_rate: float
-    # The share of a block's loading that its products do not hide
-    exposed: float
+    # The share of the room that a last wave of blocks leaves empty
+    tail: float
     # An exponent
     sharpness: float
 
@@ -101,7 +103,9 @@ class Chwn(Search[Costs]):
         loading = loading + staged * t.panels * c.copied_panel
         read_bytes = tiles * LINES * (staged * t.panels * ROW_BYTES + 2 * channels * cols.taps)
         waits = c.copy_latency / (t.stages - 1) + c.weight_latency
-        alone = tiles * np.hypot(steps * c.panel + c.iteration + c.exposed * loading, waits)
+        issue = columns * 8 / self._width * c.load_issue
+        issue = issue + ceil_div(staged, t.warpgroups) * t.panels * c.copy_issue
+        alone = tiles * np.hypot(steps * c.panel + c.iteration + issue, waits)
         alone = alone + c.start + c.epilogue * t.panels
         writing = channels / LINES * t.panels * c.written_panel
         gemm = smooth_maximum(
@@ -112,6 +116,7 @@ class Chwn(Search[Costs]):
             (each / resident + ceil_div(each, resident)) / 2 * alone,
             p.cost.bytes / (c.dram_rate * card.multiprocessors),
         )
+        gemm = gemm * (1 + c.tail * (round_up(each, resident) / each - 1))
         moved = 2 * (p.src.nbytes + p.dst.nbytes)
         return c.launch + gemm + moved / (c.transpose_rate * card.multiprocessors)
 

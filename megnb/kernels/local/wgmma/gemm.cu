@@ -37,7 +37,8 @@ class Loader {
       const Offset k = k_offset(first, k_of(sweep));
       UNROLLED(i, kLines) {
         const int place = KMajor ? i * kSweepBytes : i * kPanelBytes + sweep * kSweepBytes;
-        const T* from = lines_[sweep % kOwnSweeps][i % kPointers] + (WholeTiles ? distance : k.elements);
+        const T* from =
+            lines_[sweep % kOwnSweeps][i % kPointers] + (WholeTiles ? distance : k.elements);
         copy_async<Width * sizeof(T)>(tile + place, from + i / kPointers * kPanel,
                                       k.exists && exists_[i]);
       }
@@ -85,7 +86,8 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   const Loader<T, Pass::kBKMajor, Pass::kWholeTiles, !Pass::kBKMajor, PanelsN, Width, kThreads>
       b_loader(b + pass.b_origin, [&](int i) { return pass.b_mn(first_n + i); }, b_k);
 
-  // A warp has few others to hide its arithmetic, so a tile is located while products are under way.
+  // A warp has few others to hide its arithmetic, so a tile is located while products are under
+  // way.
   int64 a_distance, b_distance;
   const auto locate = [&](int tile) {
     a_distance = a_k(share.first_k + tile * kPanel, 0).elements;
@@ -123,8 +125,7 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
     wgmma_fence();
     UNROLLED(step, kPanel / kWgmmaK) UNROLLED(m, PanelsM) {
       wgmma<T, Pass::kAKMajor, Pass::kBKMajor>(
-          sums[m],
-          advanced<Pass::kAKMajor>(first_a, stage + m * kPanelBytes, step * kWgmmaK),
+          sums[m], advanced<Pass::kAKMajor>(first_a, stage + m * kPanelBytes, step * kWgmmaK),
           advanced<Pass::kBKMajor>(first_b, stage, step * kWgmmaK));
     }
     wgmma_commit();

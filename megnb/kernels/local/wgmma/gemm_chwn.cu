@@ -1,9 +1,10 @@
-// Forward and backward data in a half type on wgmma, for channels that are few or not whole vectors.
+// Forward and backward data in a half type on wgmma, for channels that are few or not whole
+// vectors.
 //
 // The product is transposed: M is the result's channels and N the batch. Weights thus reach wgmma
-// through registers, however they are aligned, and CHWN activations through shared memory. Each warp
-// has 16 channels of one position, so a warpgroup may span neighbouring positions. It multiplies all
-// the columns that they read, with zero weights where a warp's own window has none:
+// through registers, however they are aligned, and CHWN activations through shared memory. Each
+// warp has 16 channels of one position, so a warpgroup may span neighbouring positions. It
+// multiplies all the columns that they read, with zero weights where a warp's own window has none:
 //
 //   column       0   1   2   3
 //   position 0   w0  w1  w2  0     A K tile is 16 lines of all of the block's columns. A line is
@@ -49,14 +50,15 @@ struct Pass {
     return {int(index / Y::kTaps), L::kMirrored ? Y::kTaps - 1 - row : row};
   }
   static __device__ constexpr int line_offset(uint32 index) {
-    if (Forward) return weight(line(0).in, 0, line(0).down, 0) - weight(0, 0, 0, 0) + index * X::kTaps * kOuts;
+    if (Forward)
+      return weight(line(0).in, 0, line(0).down, 0) - weight(0, 0, 0, 0) + index * X::kTaps * kOuts;
     return index + index / kIns * (weight(0, 0, 1, 0) - weight(0, 0, 0, 0) - kIns);
   }
 };
 
-// A block has TilesM × 16 channels at as many positions as it has warps for, and Panels × 64 samples.
-// A warpgroup multiplies Columns of the block's StagedColumns. Weights are read in vectors of Width.
-// A pixel has room for Pitch samples in CHWN.
+// A block has TilesM × 16 channels at as many positions as it has warps for, and Panels × 64
+// samples. A warpgroup multiplies Columns of the block's StagedColumns. Weights are read in vectors
+// of Width. A pixel has room for Pitch samples in CHWN.
 template <class T, class L, bool Forward, int Warpgroups, int TilesM, int Panels, int Columns,
           int StagedColumns, int Width, int Pitch, int Stages, int ResidentBlocks>
 __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
@@ -74,8 +76,10 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   uint32 group = blockIdx.x / sample_tiles;
   const int first_sample = blockIdx.x % sample_tiles * kSamples;
   const int warp = warp_id(), warpgroup = warp / 4, p = warp / TilesM;
-  const int first_out = (divmod<ceil_div(P::kOuts, 16 * TilesM)>(group) * TilesM + warp % TilesM) * 16;
-  const int first_x = divmod<ceil_div(P::kOutCols, kPositions)>(group) * kPositions, x = first_x + p;
+  const int first_out =
+      (divmod<ceil_div(P::kOuts, 16 * TilesM)>(group) * TilesM + warp % TilesM) * 16;
+  const int first_x = divmod<ceil_div(P::kOutCols, kPositions)>(group) * kPositions,
+            x = first_x + p;
   const int y = divmod<P::kOutRows>(group);
   const bool has_position = p < kPositions && x < P::kOutCols;
   const int first_column = 4 * warpgroup / TilesM * X::kStride;
@@ -93,7 +97,8 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
     return input + int64((in * P::kInRows + down) * P::kInCols + col) * Pitch;
   };
   const auto is_inside = [&](int line, int col) {
-    return line < end_line && within(top + P::line(line).down, P::kInRows) && within(col, P::kInCols);
+    return line < end_line && within(top + P::line(line).down, P::kInRows) &&
+           within(col, P::kInCols);
   };
 
   // A lane's four terms of a step are neighbouring lines, which wgmma expects in other rows.
@@ -108,9 +113,10 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
       const int column = i * Warpgroups + warpgroup;
       if (tile >= tiles || column >= StagedColumns) continue;
       UNROLLED(panel, Panels) {
-        copy_async<16>(to + i * Warpgroups * kColumnBytes + panel * kPatchBytes,
-                       from + int64(i * Warpgroups) * Pitch + panel * kPanel,
-                       is_inside(line, left + column) && panel * kPanel < batch - first_sample - sample);
+        copy_async<16>(
+            to + i * Warpgroups * kColumnBytes + panel * kPatchBytes,
+            from + int64(i * Warpgroups) * Pitch + panel * kPanel,
+            is_inside(line, left + column) && panel * kPanel < batch - first_sample - sample);
       }
     }
     commit_copies();

@@ -189,7 +189,9 @@ struct BackwardFilterChwn : BackwardFilter {
   __device__ __forceinline__ Offset b_mn(int i) const {
     return {int64(l.dst_at(0, group, min(i, n), oh, ow)) * pitch, i < n};
   }
-  __device__ __forceinline__ Offset a_k(int first, int i) const { return {first + i, i < k - first}; }
+  __device__ __forceinline__ Offset a_k(int first, int i) const {
+    return {first + i, i < k - first};
+  }
   __device__ __forceinline__ Offset b_k(int first, int i) const { return a_k(first, i); }
   __device__ __forceinline__ int64 result_row(int i) const {
     return (int64(l.site(group, oh, ow)) * m + i) * n;
