@@ -57,6 +57,9 @@ def model_goals(rows: pd.DataFrame) -> Iterator[Goal]:
         )
     yield mean_gain("Local float16", local.query("dtype == 'float16'"), 5.5)
     yield never_behind("Local", local)
+    for dtype, most in (("float32", 1.4), ("float16", 1.6)):
+        mean = geometric_mean(local[local["dtype"] == dtype]["of_floor"])
+        yield Goal(f"Local {dtype}: mean time ÷ floor", mean, most=most)
 
     large = moving[moving["floor_us"] > SMALLEST_FLOOR_US]
     for label, condition, most in [

@@ -11,14 +11,12 @@ from dataclasses import replace
 
 import click
 import numpy as np
-from checked_time import Times, checked_time
+from checked_time import Times, checked_time, sum_tolerance
 from goals import Goal, finish
 
-from megnb.checking import bulk
 from megnb.kernels import OPERATORS
 from megnb.operators import workloads
 from megnb.operators.call import Call
-from megnb.operators.rules import roundoff
 from megnb.operators.workloads.entries import Workload
 
 GROWN = ("cifar-local3", "deepface-l5", "yolo", "alltnn-2", "group-wide")
@@ -37,8 +35,7 @@ def grown(layer: Workload) -> Iterator[tuple[str, Workload]]:
 
 
 def measure(call: Call) -> Times:
-    typical = math.sqrt(call.cost.flops / 2 / call.outputs[0].size)
-    return checked_time(call, [bulk.Tolerance(1e-3 * typical, 4 * roundoff(call.dtype))])
+    return checked_time(call, [sum_tolerance(call)])
 
 
 def label(call: Call) -> str:
