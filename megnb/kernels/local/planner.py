@@ -49,6 +49,7 @@ _SETTINGS: dict[str, Mapping[str, Sequence[int]]] = {
 FEWEST_STREAMED_WEIGHTS = 1024
 # With more weights to a position, no `direct` or `fused` tiling comes near, so none is listed.
 MOST_THIN_WEIGHTS = 2**14
+ANY_ALIGNMENT = ("direct", "fused", "wgmma_chwn")  # of the filter
 
 
 def plan(problem: LocalProblem, request: Request) -> Plan:
@@ -122,6 +123,8 @@ def _tuned(layer: LayerPass, methods: tuple[str, ...]) -> Plan | None:
             layer, filter=Operand.dense(layer.filter.spec), reserved=layer.filter.spec.nbytes
         )
         inner = _tuned(aligned, methods)
+        if inner and inner.method in ANY_ALIGNMENT:
+            return _tuned(layer, (inner.method,))
         return inner and plan_staged(lambda *_: inner, None, layer.request, ["filter"], [])
     # The workspace that suits a bucket's largest batch may be too much for this one.
     for batch in (layer.problem.batch, layer.fewest_samples):

@@ -137,6 +137,16 @@ def test_any_fused_tiling_gives_the_exact_sums(call, seed):
     assert_exact_for_some_candidate(call, "fused", seed)
 
 
+def test_a_fused_tile_as_wide_as_the_image_need_not_start_at_its_edge():
+    rng, shape, window = np.random.default_rng(0), (16, 2, 4, 16), {"pad": 1, "stride": 2}
+    filter, diff = (
+        rng.integers(-3, 4, x).astype("f2") for x in [(2, 8, 2, 3, 3, 8), (16, 8, 2, 8)]
+    )
+    operator, algo = megnb.local_backward_data, "fused:cols=8,rows=2,segments=1"
+    expected = operator.reference(filter, diff, shape, **window)
+    np.testing.assert_array_equal(operator(filter, diff, shape, **window, algo=algo), expected)
+
+
 @seeded(15)
 @given(calls([np.float16], (3, 17, 50), (8, 34, 81), most_dilation=1), st.integers(0, 2**30))
 def test_any_chwn_wgmma_tiling_gives_the_exact_sums(call, seed):
@@ -265,6 +275,23 @@ def test_half_types_take_tensor_cores_with_few_channels_and_wgmma_with_odd_ones(
     assert plan_of(*few, "float16").method == "fused"
     assert plan_of(*few, "float16", backend="cpu:t4").method != "fused"
     assert plan_of(*odd, "float16").method == "wgmma_chwn"
+
+
+def test_a_long_sequence_can_be_fused():
+    shapes = (32, 4, 1, 10**6), (1, 1, 10**6 - 4, 4, 1, 5, 8)
+    assert plan_of(*shapes, "float16", algo="fused").method == "fused"
+
+
+def test_a_filter_gradient_with_few_positions_shares_its_batch_among_blocks():
+    src, diff = (Spec((65536, 60, x, x), np.dtype("f2")) for x in (3, 1))
+    plan = megnb.local_backward_filter.plan(src, diff, (1, 1, 60, 3, 3, 60), backend="cpu")
+    assert plan.launches[-1].variant.name == "add_parts"
+
+
+def test_a_misaligned_filter_is_not_copied_for_a_thin_layer():
+    src, shape = np.empty((64, *THIN[0]), "f2"), THIN[1]
+    filter = np.empty(np.prod(shape) + 1, "f2")[1:].reshape(shape)
+    assert not megnb.group_local_forward.plan(src, filter, backend="cpu").workspace
 
 
 def test_buckets_cover_every_batch_size_once():

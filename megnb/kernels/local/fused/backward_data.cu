@@ -1,9 +1,9 @@
 // Local backward data from a patch of diff that stays in shared memory. M is the batch, and K is oc
 // and the rows of the window that read one image row.
 //
-// Few input channels would leave N empty, so it holds the columns of the window too. A warp walks
-// along an image row, and each position adds to the `stride` pixels of a few neighbouring cells.
-// With 3 taps and stride 1:
+// Few input channels would leave N empty, so it holds the columns of the window too. A cell is the
+// `stride` pixels from one position to the next. A warp walks along an image row, and keeps a slot
+// of sums for each cell under the window. With 3 taps and stride 1:
 //
 //   position 0   adds to cells  0  1  2          after each position the first cell is complete,
 //   position 1                     1  2  3       and the sums of the others move down one slot
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(Warps* kWarp, ResidentBlocks)
   uint4* patch = dynamic_shared<uint4>();
   using Stored = Conditional<kChunk == L::kOutChannels, T, float>;
   const Results<T, Stored, typename L::Src, Y::kPixels, X::kPixels, Channels, kSamples, Rows, kCols,
-                1>
+                kColTiles == 1, 1>
       results{reinterpret_cast<uint32*>(patch + P::kSize),
               {first_ih, first_iw, Channels},
               batch - first_sample};

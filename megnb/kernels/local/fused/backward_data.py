@@ -47,7 +47,7 @@ class BackwardData(Blocks):
         rounds, walks, cells = p.out_channels // t.outs, t.rows * t.segments, self._block_cells(t)
         col_tiles = ceil_div(self._cells, cells)
         width = np.where(col_tiles == 1, cols.size, cells * cols.stride)
-        written = self.written(t, self.layer.src, t.ins, width, np.where(rounds > 1, 4, self.size))
+        written = self.written(t, t.ins, width, col_tiles == 1, np.where(rounds > 1, 4, self.size))
         _, stage_waits, stage_registers = self.staging(t, patch)
 
         positions = rounds * walks * self._length(t)
@@ -90,13 +90,18 @@ class BackwardData(Blocks):
             written_bytes=p.src.nbytes,
         )
 
+    def reach(self, t: Tilings) -> Ints:
+        patch, spare_readers = self._patch(t), ceil_div(self.mma_k, t.outs)
+        return (patch.rows + spare_readers) * (self.problem.window.cols.positions + patch.cols)
+
     def constants(self, t: Tilings) -> tuple[str | int, ...]:
         patch = self._patch(t)
         tile = t.samples // 16, t.ins, t.rows, t.segments, ceil_div(t.cols, t.segments), t.warps
         return patch.type, *tile, self._positions(t), self._width(t), self.staging(t, patch)[0]
 
     def _patch(self, t: Tilings) -> Patch:
-        """A lane's terms are neighbouring oc, and the skews suit that order."""
+        """One load of A has the terms 0, 1, 4, 5, 8, 9, 12, 13 in a half type, and 0, 2, 4, 6 of two
+        planes in float32. The skews spread those over the banks."""
         rows = self.problem.window.rows
         latest_phase = np.where(t.rows % rows.stride, rows.stride - 1, rows.pad % rows.stride)
         height = self._readers + (latest_phase + t.rows - 1) // rows.stride

@@ -64,11 +64,15 @@ class BackwardFilter(Blocks):
             written_bytes=p.filter.nbytes,
         )
 
+    def reach(self, t: Tilings) -> Ints:
+        return 1
+
     def constants(self, t: Tilings) -> tuple[str | int, ...]:
         src, diff = self._patches(t)
         return src.type, diff.type, t.samples // self.mma_k, t.warps, self._width(t)
 
     def _patches(self, t: Tilings) -> list[Patch]:
+        # One load of B has eight channels of one pixel, which a skew of 1 puts in different banks.
         diff = Patch(self.layer.dst, t.outs, t.rows, t.cols, t.samples, (t.cols, 1, 0))
         return [self.src_patch(t, t.ins), diff]
 

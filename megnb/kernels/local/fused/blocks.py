@@ -21,14 +21,14 @@ from megnb.planning.structs import pack_index
 
 SETTINGS = {
     "samples": (16, 32, 64),  # of a block's patch
-    "rows": range(1, 65),  # a block's results; in backward data, `cols` counts cells
+    "rows": range(1, 65),  # a block's results; backward data counts `stride` columns as one
     "cols": range(1, 1025),
     "ins": range(1, 257),  # its input channels and output channels
     "outs": range(1, 257),
     "warps": range(1, 33),
     "positions": (1, 2, 4),  # forward: that a warp takes together
     "segments": range(1, 33),  # backward data: of a row, each of which one warp walks along
-    "in_flight": range(8, 129),  # registers for staging
+    "in_flight": range(8, 129),  # registers for the loads that stage a patch
     "fixed": (1,),
 }
 ROWS, COLS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16), (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512)
@@ -62,6 +62,10 @@ class Blocks(Search[Costs]):
     def work(self, t: Tilings) -> Work: ...
 
     @abstractmethod
+    def reach(self, t: Tilings) -> Ints:
+        """The positions over whose weights a block counts in 32 bits."""
+
+    @abstractmethod
     def constants(self, t: Tilings) -> tuple[str | int, ...]:
         """The kernel's template arguments between the layer and its resident blocks."""
 
@@ -70,10 +74,8 @@ class Blocks(Search[Costs]):
         if not suits or not len(t := self.tilings()):
             return Tilings.none()
         work = self.work(t)
-        # Kernels count in 32 bits from the weights of their first row.
-        patch, width = work.patches[0], self.problem.window.cols.positions
-        reach = (patch.rows + self.mma_k) * (width + patch.cols) * self.weights
-        fits = (work.registers <= MOST_REGISTERS) & (work.blocks < 2**31) & (reach <= INT32_ROOM)
+        fits = (work.registers <= MOST_REGISTERS) & (work.blocks < 2**31)
+        fits &= self.reach(t) * self.weights <= INT32_ROOM
         return t.where(fits & (estimate.resident_blocks(work, self.layer.card) > 0))
 
     def cycles(self, t: Tilings, c: Costs) -> Ints:
@@ -122,9 +124,11 @@ class Blocks(Search[Costs]):
         return items, ceil_div(each, items), items * (patch.vector + ITEM_REGISTERS)
 
     def written(
-        self, t: Tilings, images: Operand, channels: Ints, cols: Ints, stored_size: Ints
+        self, t: Tilings, channels: Ints, cols: Ints, is_whole: Ints, stored_size: Ints
     ) -> Written:
-        strides, is_whole = Images.of(images), cols == images.shape[3]
+        """For a tile `cols` wide, which `is_whole` rows or not."""
+        images = self.layer.operands[OPERANDS[self.problem.pass_][-1]]
+        strides = Images.of(images)
         planes, pixels = channels * t.samples, t.rows * cols
         nbytes = 4 * channels * (t.samples * (ceil_div(pixels * stored_size, 4) | 1) + 8)
         if strides.col > 1:

@@ -40,7 +40,8 @@ __global__ void __launch_bounds__(Warps* kWarp, ResidentBlocks)
       batch - first_sample);
   __syncthreads();
 
-  const Results<T, T, typename L::Dst, kHeight, kWidth, kChannels, kSamples, Rows, Cols, 2 * TilesN>
+  const Results<T, T, typename L::Dst, kHeight, kWidth, kChannels, kSamples, Rows, Cols,
+                Cols == kWidth, 2 * TilesN>
       results{reinterpret_cast<uint32*>(patch + P::kSize),
               {first_oh, first_ow, kOuts - first_oc},
               batch - first_sample};

@@ -36,7 +36,7 @@ class Forward(Blocks):
         p, patch = self.problem, self.src_patch(t, self.problem.in_channels)
         (height, width), channels = p.window.positions, np.minimum(t.outs, p.out_channels)
         tiles = ceil_div(height, t.rows) * ceil_div(width, t.cols)
-        written = self.written(t, self.layer.dst, channels, t.cols, self.size)
+        written = self.written(t, channels, t.cols, t.cols == width, self.size)
         _, stage_waits, stage_registers = self.staging(t, patch)
 
         turns = ceil_div(t.rows * t.cols, t.positions)
@@ -68,6 +68,9 @@ class Forward(Blocks):
             read_bytes=p.src.nbytes + p.filter.nbytes,
             written_bytes=p.dst.nbytes,
         )
+
+    def reach(self, t: Tilings) -> Ints:
+        return (t.rows - 1) * self.problem.window.cols.positions + t.cols
 
     def constants(self, t: Tilings) -> tuple[str | int, ...]:
         patch = self.src_patch(t, self.problem.in_channels)

@@ -35,14 +35,15 @@ class Patch(NamedTuple):
         return self.samples // self.vector
 
     @property
-    def span(self) -> int:
+    def pixels(self) -> int:
+        """That a thread loads at once."""
         size, strides = self.images.dtype.itemsize, Images.of(self.images)
         is_even = (self.images.misalignment | strides.sample * size) % 4 == 0
         return 2 if size == 2 and strides.col == 1 and is_even else 1
 
     @property
     def items(self) -> Ints:
-        row = self.cols // 2 + 1 if self.span == 2 else self.cols
+        row = self.cols // 2 + 1 if self.pixels == 2 else self.cols
         return self.planes * self.channels * self.rows * row
 
     @property
@@ -61,7 +62,7 @@ class Patch(NamedTuple):
     @property
     def type(self) -> str:
         sizes = self.channels, self.rows, self.cols, self.planes
-        return template("Patch", *sizes, *self.pitches, self.span)
+        return template("Patch", *sizes, *self.pitches, self.pixels)
 
     @property
     def loads(self) -> Ints:
@@ -70,13 +71,13 @@ class Patch(NamedTuple):
 
     @property
     def wavefronts(self) -> Ints:
-        return 4 * self.span * ceil_div(self.items, WARP)
+        return 4 * self.pixels * ceil_div(self.items, WARP)
 
     @property
     def lines(self) -> Ints:
         """Of the cache, that all the loads look up."""
         run, gap = self._run
-        runs = self.span * WARP * self.images.dtype.itemsize / run
+        runs = self.pixels * WARP * self.images.dtype.itemsize / run
         return self.loads * (1 + runs * np.minimum(gap + run, LINE_BYTES + run) / LINE_BYTES)
 
     @property

@@ -5,9 +5,10 @@
 
 // Channels × Samples × Rows × Cols of images that are Height × Width, kept as Stored. A sample is
 // known by its row of A. The pitches, in words, put the results of a warp's lanes in different
-// banks, if the lanes of a quad are ChannelStep channels apart.
+// banks, if the lanes of a quad are ChannelStep channels apart. With WholeRows, the tile is as wide
+// as the images and starts at their left edge.
 template <class T, class Stored, class Images, int Height, int Width, int Channels, int Samples,
-          int Rows, int Cols, int ChannelStep>
+          int Rows, int Cols, bool WholeRows, int ChannelStep>
 struct Results {
   static constexpr int kSamplePitch = ceil_div(Rows * Cols * sizeof(Stored), 4) | 1;
   static constexpr int kChannelPitch = Samples * kSamplePitch + 8 / ChannelStep;
@@ -63,11 +64,10 @@ struct Results {
   // L2 takes far longer over a sector that is written in two parts.
   template <int Threads>
   __device__ __forceinline__ void write_runs(T* images) const {
-    constexpr int kRuns = Cols == Width ? 1 : Rows, kLength = Rows * Cols / kRuns;
+    constexpr int kRuns = WholeRows ? 1 : Rows, kLength = Rows * Cols / kRuns;
     constexpr int kSector = 32 / sizeof(T), kStores = ceil_div(kLength + kSector - 1, kWarp);
     const int begin = max(-corner.col, 0);
-    const int end =
-        min(kLength, Cols == Width ? (Height - corner.row) * Width : Width - corner.col);
+    const int end = min(kLength, WholeRows ? (Height - corner.row) * Width : Width - corner.col);
     images += Images::at(0, corner.row, corner.col);
 #pragma unroll(ceil_div(8, kStores))
     for (uint32 run = warp_id(); run < Channels * Samples * kRuns; run += Threads / kWarp) {

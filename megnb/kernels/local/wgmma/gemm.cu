@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   constexpr int kThreads = Warpgroups * kWarpgroup, kPanelsA = Warpgroups * PanelsM;
   constexpr int kABytes = kPanelsA * kPanelBytes, kStageBytes = kABytes + PanelsN * kPanelBytes;
   constexpr int kAhead = Stages - 1;
-  constexpr bool kLoadsFirst = PanelsM * PanelsN < 4;  // shorter products would not hide them
+  constexpr bool kLoadsFirst = PanelsM * PanelsN < 4;  // short products end before loads are issued
   extern __shared__ __align__(1024) uint8 stages[];
 
   const Share<Pass, kPanelsA * kPanel, PanelsN * kPanel, kPanel> share(gemm);

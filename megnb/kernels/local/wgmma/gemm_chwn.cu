@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(Warpgroups* kWarpgroup, ResidentBlocks)
   constexpr int kPositions = 4 * Warpgroups / TilesM, kSamples = Panels * kPanel;
   constexpr int kColumnBytes = kWgmmaK * kPanelRowBytes, kPatchBytes = StagedColumns * kColumnBytes;
   constexpr int kAhead = Stages - 1;
-  constexpr bool kCopiesFirst = Panels < 4;  // shorter products would not hide them
+  constexpr bool kCopiesFirst = Panels < 4;  // short products end before copies are issued
 
   const uint32 sample_tiles = ceil_div(batch, kSamples);
   uint32 group = blockIdx.x / sample_tiles;

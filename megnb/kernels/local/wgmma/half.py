@@ -35,11 +35,14 @@ class Half(Products):
 
     @cached_property
     def _reads_chwn(self) -> bool:
-        p = self.layer.problem
-        moves_all = self.layer.src.is_contiguous and self.layer.dst.is_contiguous
-        narrowest = VECTOR_BYTES if moves_all else NARROWEST_COPY
-        is_odd = 2 * math.gcd(p.in_channels, p.out_channels) % narrowest > 0
-        return is_odd and p.pass_ == "backward_filter" and p.out_channels <= MOST_PANELS * PANEL
+        """That suits any channels, but cannot split K, and costs channels-last images a pass."""
+        layer, p = self.layer, self.layer.problem
+        if p.pass_ != "backward_filter" or p.out_channels > MOST_PANELS * PANEL:
+            return False
+        fills_card = p.filter.size >= layer.card.multiprocessors * PANEL * p.out_channels
+        is_free = fills_card and layer.src.is_contiguous and layer.dst.is_contiguous
+        run_bytes = 2 * math.gcd(p.in_channels, p.out_channels)
+        return run_bytes % (VECTOR_BYTES if is_free else NARROWEST_COPY) > 0
 
     def _tile(self, t: Tilings) -> tuple[Ints, Ints]:
         return PANEL * t.warpgroups * t.panels_m, PANEL * t.panels_n
