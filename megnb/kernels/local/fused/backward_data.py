@@ -100,8 +100,10 @@ class BackwardData(Blocks):
         return patch.type, *tile, self._positions(t), self._width(t), self.staging(t, patch)[0]
 
     def _patch(self, t: Tilings) -> Patch:
-        """One load of A has the terms 0, 1, 4, 5, 8, 9, 12, 13 in a half type, and 0, 2, 4, 6 of two
-        planes in float32. The skews spread those over the banks."""
+        """The skews spread one load of A over the banks.
+
+        It has the terms 0, 1, 4, 5, 8, 9, 12, 13 in half types, and 0, 2, 4, 6 twice in float32.
+        """
         rows = self.problem.window.rows
         latest_phase = np.where(t.rows % rows.stride, rows.stride - 1, rows.pad % rows.stride)
         height = self._readers + (latest_phase + t.rows - 1) // rows.stride

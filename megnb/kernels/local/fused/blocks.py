@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megnb.backends.arrays import VECTOR_BYTES, Operand
+from megnb.backends.arrays import VECTOR_BYTES
 from megnb.backends.card import WARP
 from megnb.kernels.local.fused import estimate
 from megnb.kernels.local.fused.estimate import Costs, Work
