@@ -4,6 +4,7 @@ A launch is bound by instruction issue, shared memory, the link to L2 or DRAM, o
 one block takes when nothing hides its waits. The estimate is a smooth maximum of these.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from megnb.backends.card import WARP, Card
 from megnb.kernels.local import search
 from megnb.kernels.local.search import MOST_REGISTERS, REGISTERS_PER_LANE, SCHEDULERS, Ints
+from megnb.kernels.local.shape import split_share
 from megnb.kernels.local.tiled.layout import Layout
 from megnb.kernels.local.tiled.tiling import ASYNC, GATHER, Gemm, Tiling
 from megnb.planning.plan import ceil_div, round_up
@@ -48,6 +50,9 @@ class Costs(NamedTuple):
     l2_rate: float
     dram_rate: float
     transpose_rate: float
+    # Bytes that could move in the time lost on each run of NCHW positions
+    read_run: float
+    split_sector: float
     # Shares of the whole
     barrier: float  # lost by a block that has no other to run while it waits
     tail: float  # of the room that a last wave of blocks leaves empty
@@ -77,7 +82,7 @@ def cycles(gemm: Gemm, t: Tiling, layout: Layout, card: Card, c: Costs) -> Ints:
         each * _memory_pipe(gemm, t, layout, c),
         each * _l2_link(gemm, t, layout, c),
         (each / resident + ceil_div(each, resident)) / 2 * _block_latency(t, layout, slots, c),
-        gemm.problem.cost.bytes / (c.dram_rate * card.multiprocessors),
+        _dram_bytes(gemm, t, c) / (c.dram_rate * card.multiprocessors),
     )
     product = search.smooth_maximum(c.sharpness, *limits)
     granted = np.minimum(
@@ -154,6 +159,20 @@ def _l2_link(gemm: Gemm, t: Tiling, layout: Layout, c: Costs) -> Ints:
     else:
         runs = layout.results * size / layout.weight_run
     return layout.iterations * reading + layout.results * size / c.l2_rate + runs * c.scattered_line
+
+
+def _dram_bytes(gemm: Gemm, t: Tiling, c: Costs) -> Ints:
+    """Where NCHW images are not transposed first, a block has only short runs of them."""
+    layer, total = gemm.layer, gemm.problem.cost.bytes
+    for name, images in gemm.activations.items():
+        run = t.positions * images.shape[-1] / gemm.width
+        if layer.operands[name].is_contiguous and math.prod(images.shape[2:]) > 1:
+            total = total + (1 - t.chwn_in) * images.size / run * c.read_run
+    if gemm.reads_filter and not layer.is_transposed(gemm.result):
+        share = split_share(gemm.math.size * gemm.width, gemm.math.size * t.positions)
+        runs = gemm.problem.outputs[0].size / t.positions * (gemm.width > 1)
+        total = total + (1 - t.chwn_out) * runs * share * c.split_sector
+    return total
 
 
 def _block_latency(t: Tiling, layout: Layout, slots: Ints, c: Costs) -> Ints:

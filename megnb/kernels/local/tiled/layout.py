@@ -177,6 +177,8 @@ def _backward_filter(gemm: Gemm, t: Tiling) -> Layout:
     diff_pixels = t.warps_n * diff.pixels / np.where(keeps_diff, m_tiles, 1)
     patch_pixels = t.warps_m * src.pixels + diff_pixels
     image_rows = problem.groups * problem.window.rows.positions
+    diff_run = t.warp_n if gemm.layer.is_transposed("diff") else t.positions
+    patch_runs = t.warps_m * src.pixels / _src_run(gemm, src) + diff_pixels / diff_run
     writes_runs = (channel_tiles == 1) & (not gemm.aligned)
     mean_m_tiles, gathers = all_m_tiles / m_ranges, t.source == GATHER
     return Layout(
@@ -189,7 +191,7 @@ def _backward_filter(gemm: Gemm, t: Tiling) -> Layout:
         k_loops=1,
         patch_pixels=patch_pixels,
         patch_elements=patch_pixels * samples,
-        patch_run=_src_run(gemm, src),
+        patch_run=patch_pixels / patch_runs,
         weight_vectors=0,
         weight_run=np.where(writes_runs, 16 * gemm.n, t.warp_n) * gemm.math.size,
         results=mean_m_tiles * t.warps * t.warp_m * t.warp_n,
