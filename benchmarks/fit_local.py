@@ -24,7 +24,7 @@ from megnb.kernels.local import planner, search
 CYCLES_PER_US = 1755  # only a unit, which all methods share
 # Choosing needs the order of one row's tilings more than their level.
 LEVEL_WEIGHT = 0.5
-INERTIA = 0.7  # holds a cost that the samples say little about near its old value
+INERTIA = 0.3  # holds a cost that the samples say little about near its old value
 OUTLIER = 0.1  # a larger error in the logarithm of a time counts less than its square
 STEP = 1e-4
 
