@@ -6,15 +6,19 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import psutil
 import zmq
+from jupyter_client.connect import KernelConnectionInfo
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
+from jupyter_client.provisioning import LocalProvisioner
 from jupyter_core.utils import run_sync
 
 from megnb.report.cell_errors import STARTUP
 from megnb.report.environment import child_variables
+from megnb.report.forking import ForkServer
 
 KERNEL_NAME = "python3"
 
@@ -35,8 +39,13 @@ class Kernels:
         self._closed = False
 
     @contextlib.contextmanager
-    def start(self, scratch: Path, cwd: Path, variables: Mapping[str, str]) -> Iterator["_Manager"]:
+    def start(
+        self, scratch: Path, cwd: Path, variables: Mapping[str, str], server: ForkServer | None
+    ) -> Iterator["_Manager"]:
+        """Without a `server`, the kernel is a new interpreter."""
         manager = _Manager(scratch)
+        if server:
+            manager.provisioner = _Forking(server, manager)
         with self._lock, manager.log_file.open("wb") as log:
             if self._closed:
                 raise InterruptedError("the report was stopped")
@@ -82,6 +91,44 @@ class _Manager(AsyncKernelManager):
         sockets = scratch / "socket"
         if zmq.has("ipc") and len(os.fsencode(f"{sockets}-9")) < zmq.IPC_PATH_MAX_LEN:
             self.transport, self.ip = "ipc", str(sockets)
+
+
+class _Forking(LocalProvisioner):
+    def __init__(self, server: ForkServer, manager: _Manager) -> None:
+        super().__init__(kernel_spec=manager.kernel_spec, parent=manager)
+        self._server, self._log_file = server, manager.log_file
+
+    async def launch_kernel(self, cmd: list[str], **options: Any) -> KernelConnectionInfo:
+        arguments = cmd[cmd.index("-f") :]
+        pid = self._server.fork(arguments, options["cwd"], options["env"], self._log_file)
+        self.process, self.pid, self.pgid = _Forked(pid), pid, pid
+        return self.connection_info
+
+
+class _Forked(psutil.Process):
+    """What a provisioner needs of a `Popen`, for a process that is not our child."""
+
+    stdin = stdout = stderr = None
+
+    def poll(self) -> int | None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if self.status() != psutil.STATUS_ZOMBIE:
+                return None
+        return 0
+
+    def wait(self, timeout: float | None = None) -> int:
+        """It is only called once `poll` has seen the end."""
+        return 0
+
+    def send_signal(self, sig: int) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            super().send_signal(sig)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
+    def terminate(self) -> None:
+        self.send_signal(signal.SIGTERM)
 
 
 def _process_tree(kernel: psutil.Process) -> list[psutil.Process]:

@@ -14,6 +14,7 @@ import nbformat
 from megnb.backends.cache import write_atomically
 from megnb.report import environment, findings, folder, jobs, ownership, results, runner, speed
 from megnb.report.environment import Device
+from megnb.report.forking import ForkServer
 from megnb.report.jobs import Job, Options
 from megnb.report.results import Run
 from megnb.report.tables import printable
@@ -29,6 +30,7 @@ class Request(NamedTuple):
     device: Device
     seed: int
     folder: folder.Folder
+    server: ForkServer
 
 
 class Unfinished(Exception):
@@ -38,15 +40,16 @@ class Unfinished(Exception):
 @contextlib.contextmanager
 def prepared(targets: Sequence[str], options: Options, out: Path | None) -> Iterator[Request]:
     """Raise a ValueError or a BackendError if the call is wrong."""
-    device = environment.probe(options.backend)
-    planned = jobs.plan(targets, replace(options, backend=device.backend))
-    with folder.reserved(out, device.name, {job.name: job.source for job in planned}) as held:
-        yield Request(planned, device, options.seed, held)
+    with contextlib.closing(ForkServer()) as server:  # first, so that it imports meanwhile
+        device = environment.probe(options.backend)
+        planned = jobs.plan(targets, replace(options, backend=device.backend))
+        with folder.reserved(out, device.name, {job.name: job.source for job in planned}) as held:
+            yield Request(planned, device, options.seed, held, server)
 
 
 def execute(request: Request, timeout: int, command: str) -> Run:
     before = environment.describe(request.device, command, request.seed)
-    notebooks = runner.run(request.jobs, request.device.backend, timeout)
+    notebooks = runner.run(request.jobs, request.device.backend, timeout, request.server)
     return results.as_stored(Run(environment.reviewed(before, request.device), notebooks))
 
 

@@ -22,6 +22,7 @@ from tqdm import tqdm
 from megnb import records
 from megnb.operators.workloads import GUESTS_VARIABLE
 from megnb.report.findings import tally
+from megnb.report.forking import ONE_THREAD, ForkServer
 from megnb.report.interpreter import KERNEL_NAME, Kernels
 from megnb.report.jobs import Job
 from megnb.report.results import Breakage, NotebookRun
@@ -33,7 +34,9 @@ _LOG_TAIL = 2000  # characters
 _UNHEARD = logging.Logger(__name__, logging.CRITICAL)  # the report says it better
 
 
-def run(jobs: Sequence[Job], backend: str, timeout: int) -> list[NotebookRun]:
+def run(
+    jobs: Sequence[Job], backend: str, timeout: int, server: ForkServer | None = None
+) -> list[NotebookRun]:
     """Execute each job's notebook in place. `timeout` is for one cell, in seconds."""
     variables = {"MEGNB_BACKEND": backend}
     # Notebooks on one GPU would disturb each other's timings. Emulated times are of no account.
@@ -41,7 +44,7 @@ def run(jobs: Sequence[Job], backend: str, timeout: int) -> list[NotebookRun]:
     if backend != "cuda":
         workers = min(len(jobs), _NOTEBOOKS_PER_CORE * len(os.sched_getaffinity(0)))
     if workers > 1:
-        variables["OMP_NUM_THREADS"] = "1"
+        variables |= ONE_THREAD
     kernels = Kernels()
     cells = sum(len(job.notebook.cells) for job in jobs)
     pace = 0.2 if sys.stderr.isatty() else 15  # seconds between updates; a log keeps them all
@@ -57,7 +60,11 @@ def run(jobs: Sequence[Job], backend: str, timeout: int) -> list[NotebookRun]:
                     bar.set_description_str(job.name, refresh=False)
                     bar.update(count)
 
-            return _Execution(job, timeout, advance).run(kernels, variables)
+            # A user's notebook gets an interpreter in which nothing is imported yet.
+            forks = workers > 1 and not job.cwd
+            return _Execution(job, timeout, advance).run(
+                kernels, variables, server if forks else None
+            )
 
         try:
             return list(pool.map(run_one, jobs))
@@ -89,7 +96,9 @@ class _Execution:
         self._error: dict[str, Any] | None = None  # the kernel's reply to a cell that raised
         self._first_errors: dict[int, str] = {}  # by the cell's number
 
-    def run(self, kernels: Kernels, variables: dict[str, str]) -> NotebookRun:
+    def run(
+        self, kernels: Kernels, variables: dict[str, str], server: ForkServer | None
+    ) -> NotebookRun:
         start = time.monotonic()
         found = NotebookRun(self._job.name)
         try:
@@ -100,7 +109,7 @@ class _Execution:
                     records.JOURNAL_VARIABLE: str(journal),
                     GUESTS_VARIABLE: json.dumps(sorted(set(self._job.guests.values()))),
                 }
-                with kernels.start(scratch, self._job.cwd or scratch, variables) as kernel:
+                with kernels.start(scratch, self._job.cwd or scratch, variables, server) as kernel:
                     ending = self._execute(kernel)
                 _read_journal(journal, into=found)
         except Exception as error:  # as on a full disk; the other notebooks' results must survive

@@ -17,7 +17,11 @@ INCLUDED: dict[str, Schema] = {}
 # Users' families, which a file may name beside the included ones: those of the operators made in
 # this process, and those that a report leaves to its other notebooks.
 GUESTS_VARIABLE = "MEGNB_GUEST_FAMILIES"
-GUESTS: set[str] = set(json.loads(os.environ.get(GUESTS_VARIABLE, "[]")))
+GUESTS: set[str] = set()
+
+
+def _guests() -> set[str]:
+    return GUESTS.union(json.loads(os.environ.get(GUESTS_VARIABLE, "[]")))
 
 
 def include(families: Mapping[str, Schema]) -> None:
@@ -33,7 +37,7 @@ def load(name_or_path: str | os.PathLike[str], *, shared: bool = False) -> list[
     """Read and validate a standard set or a file. A `shared` file may also hold users' families."""
     if name_or_path in NAMES:
         return [x for family in INCLUDED.values() for x in of_family(family, name_or_path)]
-    return files.read(_path_of(name_or_path, NAMES), INCLUDED, shared=shared, guests=GUESTS)
+    return files.read(_path_of(name_or_path, NAMES), INCLUDED, shared=shared, guests=_guests())
 
 
 def for_users(path: Path) -> dict[str, str]:
@@ -51,7 +55,9 @@ def of_family(family: Schema, name_or_path: str | os.PathLike[str]) -> list[Work
         return []
     path = _path_of(source or text, NAMES if is_included else tuple(family.sets))
     schemas = INCLUDED | {family.name: family}
-    listed = files.read(path, schemas, shared=not is_included, guests=GUESTS if is_included else ())
+    listed = files.read(
+        path, schemas, shared=not is_included, guests=_guests() if is_included else ()
+    )
     found = [workload for workload in listed if workload.family == family.name]
     if not (found or is_included):
         raise ValueError(f"{path} has no workload with `family: {family.name}`")
