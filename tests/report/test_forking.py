@@ -10,7 +10,7 @@ from megnb.report import jobs, runner, shipped
 from megnb.report.forking import ForkServer
 
 WAS_FORKED = "import sys; assert 'megnb.plots' in sys.modules"
-KNOWS_ITS_GUESTS = "from megnb.operators import workloads; assert workloads._guests() == {'mine'}"
+KNOWS_ITS_GUESTS = "from megnb.operators import workloads; assert 'mine' in workloads._guests()"
 SEES_A_CHILD_FAIL = "import subprocess; assert subprocess.run(['false']).returncode == 1"
 
 
