@@ -13,6 +13,7 @@ from megnb.backends.base import BackendError, Program
 from megnb.backends.card import CARDS
 from megnb.backends.cpu import backend
 from megnb.kernels import FAMILIES
+from megnb.kernels.local.planner import SEARCHES
 from megnb.lessons import Lesson, counting, excerpts, prediction, study
 from megnb.operators.call import Call
 from megnb.records import CeilingRecord
@@ -209,4 +210,4 @@ def test_each_kind_of_layer_gets_a_method_and_each_method_a_layer():
     words = lesson.methods(lesson.gpu_times([])).data
     assert len(re.findall(r"^- \*\*[\w-]+\*\*: .*\n    - float32", words, re.MULTILINE)) == 10
     methods = set(re.findall(r"`(\w+)`:", words))
-    assert methods == {"streamed", "direct", "tiled", "wgmma", "wgmma_tf32"}
+    assert methods == {"streamed", *SEARCHES}
