@@ -56,7 +56,7 @@ class Loaded:
     def global_regions(self) -> list[abi.Region]:
         regions = []
         for x in (x for x in self.image.variables if x.is_used):
-            start, is_own = self.variables[x.symbol].ctypes.data, not x.name.startswith(("$", "__"))
+            start, is_own = self.variables[x.symbol].ctypes.data, "$" not in x.name
             name = f"`{x.name}`" if is_own else "the kernel's constants"
             is_writable = is_own and not x.is_constant
             regions.append(abi.Region(start, x.size, start, name.encode(), is_writable))

@@ -10,7 +10,7 @@ from typing import Any
 from megnb.backends.ptx.syntax import BITS, Address, Both, Negated, Operand, Real, Register, Special
 
 _PARTS = re.compile(r"(?:\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,])+")
-_NAME_AND_OFFSET = re.compile(r"([A-Za-z_$%][\w$]*)\s*(?:([-+].*))?", re.DOTALL)
+_NAME_AND_OFFSET = re.compile(r"([A-Za-z_$%][\w$]*(?:\.[xyzw])?)\s*(?:([-+].*))?", re.DOTALL)
 _OPERATORS: dict[type, Callable[..., int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

@@ -125,12 +125,15 @@ class Module:
                 guard = scope.operand(parts[2]) if parts[2] else None
                 if guard and not isinstance(guard, Register):
                     raise ValueError(f"{parts[2]} is no predicate")
-                modifiers = tuple("".join(parts[4].split()).split(".")[1:])
-                operands = scope.operands(parts[5])
             except (ValueError, IndexError) as error:
                 raise self._error(line, error) from None
+            name, *modifiers = "".join((parts[3], *parts[4].split())).split(".")
+            try:
+                operands = scope.operands(parts[5])
+            except (ValueError, IndexError):  # it gets a name that nothing knows
+                name, modifiers, operands = f"`{' '.join(text.split())}`", [], []
             body.append(
-                Statement(parts[3], modifiers, operands, place, guard, bool(parts[1]), has_line)
+                Statement(name, (*modifiers,), operands, place, guard, bool(parts[1]), has_line)
             )
         return body
 
@@ -201,6 +204,9 @@ def _declare(text: str, scope: Scope) -> list[Variable]:
         name, count, axes = found.groups()
         if words[0] == "reg" and count:
             scope.ranges[name] = int(count), type_
+        elif words[0] == "reg" and lanes > 1:
+            scope.names[name] = elements = [Register(BITS[type_]) for _ in range(lanes)]
+            scope.names |= {f"{name}.{x}": y for x, y in zip("xyzw", elements, strict=False)}
         elif words[0] == "reg":
             scope.names[name] = Register(BITS[type_], type_ == "pred")
         else:

@@ -110,6 +110,11 @@ class Statement:
     def opcode(self) -> str:
         return ".".join((self.name, *self.modifiers))
 
+    @property
+    def is_of_groups(self) -> bool:
+        """Whether it stands in the headers of cooperative groups."""
+        return any("/cooperative_groups" in line.file for line in self.place[:1])
+
 
 @dataclass(eq=False)
 class Function:

@@ -87,11 +87,15 @@ def test_arguments_that_do_not_match_the_kernel_are_refused(arguments):
             "uses vadd.u32.u32.u32.sat",
         ),
         ("*x = *(int*)malloc(4);", "calls malloc"),
+        ('asm volatile("mov.u32 %0, %%total_smem_size;" : "=r"(*x));', "reads %total_smem_size"),
+        ('asm volatile("mov.u32 %0, 1 ? 2 : 3;" : "=r"(*x));', r"uses `mov.u32 .*: 3`"),
+        ("cooperative_groups::this_grid().sync();", "needs a cooperative launch"),
     ],
 )
 def test_what_is_unsupported_is_an_error_that_names_it_and_its_line(body, named):
-    kernel = megnb.Kernel(f"__global__ void k(int* x) {{\n{body} }}", "k")
-    with backends.use("cpu"), pytest.raises(CompileError, match=rf"{named} \(at k.cu:2\)"):
+    include = "#include <cooperative_groups.h>" * ("groups" in body)
+    kernel = megnb.Kernel(f"{include}\n__global__ void k(int* x) {{\n{body} }}", "k")
+    with backends.use("cpu"), pytest.raises(CompileError, match=rf"{named} \(at k.cu:3\)"):
         kernel(1, 1, (np.zeros(1, np.int32),))
 
 

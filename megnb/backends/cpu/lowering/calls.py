@@ -8,7 +8,7 @@ from megnb.backends.cpu.abi import Space
 from megnb.backends.cpu.lowering import memory
 from megnb.backends.cpu.lowering.builder import Builder, lowers
 from megnb.backends.cpu.lowering.code import Constant, Op, Unsupported, Value, temporary
-from megnb.backends.ptx.syntax import Address, Function, Operand, Register, Variable
+from megnb.backends.ptx.syntax import Address, Function, Operand, Register, Special, Variable
 
 _RETURN_ADDRESS = "return address"
 
@@ -123,4 +123,9 @@ def _return(b: Builder) -> None:
 
 @lowers("exit", "trap")
 def _end(b: Builder) -> None:
+    # A grid's barrier traps if the driver has left no workspace for it in these registers.
+    if b.statement.is_of_groups and any(
+        Special("envreg1") in x.operands for x in b.routine.flow.statements
+    ):
+        raise Unsupported("needs a cooperative launch")
     b.emit(b.name)

@@ -124,6 +124,20 @@ def _absolute_difference(b: Builder) -> None:
     _finish(b, b.same("add", difference, b.source(3)))
 
 
+@lowers("vabsdiff2", "vabsdiff4")
+def _absolute_differences(b: Builder) -> None:
+    """The video instructions that `__vabsdiffu4`, `__vsadu4` and their kin still make."""
+    bits, sums = 32 // int(b.name[-1]), b.take("add")
+    total = b.source(3) if sums else ZERO
+    for start in range(0, 32, bits):
+        x, y = (b.op(f"bfe.{b.types[i]}", b.source(i), start, bits) for i in (1, 2))
+        part = b.op("abs.s32", b.op("sub.32", x, y))
+        total = b.op(
+            "add.32", total, part if sums else b.op("shl.32", b.keep_low(part, bits), start)
+        )
+    b.result(total)
+
+
 @lowers("dp4a")
 def _dot_of_bytes(b: Builder) -> None:
     b.result(b.op(f"dp4a.{b.types[0]}.{b.types[1]}", b.source(1), b.source(2), b.source(3)))

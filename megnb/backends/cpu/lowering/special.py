@@ -35,4 +35,4 @@ def read(b: "Builder", register: str) -> Value:
         return b.op("high", b.op("clock", wide=True))
     if name == "reserved_smem_offset_1":  # where cooperative groups keep their scratch
         return b.address_of(b.routine.kernel.reserved_shared)
-    raise Unsupported
+    raise Unsupported(f"reads %{register}")
