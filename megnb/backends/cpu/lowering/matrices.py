@@ -191,6 +191,12 @@ def _move_fragment(b: Builder, shape: Shape) -> None:
         for index in range(0, per_lane, per_access)
     ]
     warps.sync_warp(b)
+    if space == Space.SHARED and role in "ab" and (b.type == "f16" or (bits == 8 and is_by_rows)):
+        # ptxas makes ldmatrix of these, so each row must be aligned for a load of 16 bytes.
+        row = b.op("mul.32", quad, pitch)
+        start = Address(b.same("add", base, b.widen(row) if base.bits == 64 else row), offset)
+        check = memory.load(b, start, space, [temporary(64), temporary(64)], 8)
+        check.counted_bytes = 0
     for number, register in enumerate(vector(registers)):
         own = [places[(number * pieces + index) % len(places)] for index in range(pieces)]
         if loads:
