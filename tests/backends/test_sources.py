@@ -35,6 +35,20 @@ LIBRARIES = {
         }""",
         (T | 7) + np.where(T < 64, 2016, 6112) + (T % 3 == 0) * (T // 3 - (T // 32 * 32 - 1) // 3),
     ),
+    "one collective after another in a tile of two warps": (
+        """#include <cooperative_groups.h>
+        #include <cooperative_groups/reduce.h>
+        #include <cooperative_groups/scan.h>
+        namespace cg = cooperative_groups;
+        __global__ void k(const float* x, float* y) {
+          __shared__ cg::block_tile_memory<128> scratch;
+          const auto tile = cg::tiled_partition<64>(cg::this_thread_block(scratch));
+          const float v = x[threadIdx.x], sum = cg::reduce(tile, v, cg::plus<float>());
+          const float most = cg::reduce(tile, v, cg::greater<float>());
+          y[threadIdx.x] = sum + most + cg::inclusive_scan(tile, v);
+        }""",
+        np.where(T < 64, 2016, 6112) + (T | 63) + T.reshape(2, 64).cumsum(1).ravel(),
+    ),
     "CUB": (
         """#include <cub/block/block_radix_sort.cuh>
         #include <cub/block/block_scan.cuh>

@@ -26,7 +26,7 @@ class Status(enum.IntEnum):
 NEGATED_GUARD, WIDE_ADDRESS, ACQUIRES, RELEASES, BLOCK_SCOPE, OBSERVES, HAS_LINE = (
     1 << bit for bit in range(7)
 )
-SPECULATIVE, WHOLE_WARP = 1 << 7, 1 << 8
+SPECULATIVE, WHOLE_WARP, WRITES_BACK, OF_GROUPS = (1 << bit for bit in range(7, 11))
 
 INSTRUCTION = np.dtype(
     [

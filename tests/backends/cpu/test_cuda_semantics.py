@@ -68,6 +68,11 @@ def test_integer_intrinsics():
     a, b = np.random.default_rng(0).integers(0, 2**32, (2, 64), dtype=np.uint64)
     a[0] = 0
     both, words = b << 32 | a, a.tolist()
+
+    def distances(part):
+        x, y = (v.astype(np.uint32).view(part).reshape(64, -1).astype(int) for v in (a, b))
+        return abs(x - y)
+
     table = {
         "__popc(a)": [x.bit_count() for x in words],
         "__clz(a)": [32 - x.bit_length() for x in words],
@@ -81,10 +86,30 @@ def test_integer_intrinsics():
         "__funnelshift_l(a, b, t)": both << LANE.astype(np.uint64) >> 32,
         "__funnelshift_rc(a, b, t)": both >> np.minimum(T, 32).astype(np.uint64),
         "min(a, b)": np.minimum(a, b),
+        "__vabsdiffu4(a, b)": distances("u1").astype("u1").view("u4").ravel(),
+        "__vsadu4(a, b)": distances("u1").sum(1),
+        "__vsadu2(a, b)": distances("u2").sum(1),
         "__ldg(as + t)": a,
         "alignof(float4) * 100 + alignof(short4) * 10 + alignof(int3)": 1684,
     }
     check(table, "unsigned", np.uint32, ("unsigned", a.astype(np.uint32), b.astype(np.uint32)))
+
+
+def test_variables_and_registers_of_each_kind():
+    preamble = """__constant__ int table[2];
+    __device__ int __slots[64];
+    __device__ __noinline__ int space(const int* p) { return __isGlobal(p) + 2 * __isConstant(p); }
+    __device__ int difference(const int* p) {
+      int d;
+      asm("{.reg .v2 .s32 v; ld.v2.s32 v, [%1]; sub.s32 %0, v.y, v.x;}" : "=r"(d) : "l"(p));
+      return d;
+    }"""
+    table = {
+        "space(t & 1 ? table + 1 : as)": 1 + T % 2,
+        "(atomicExch(__slots + t, t), __slots[t])": T,
+        "difference(as + t / 2 * 2)": 2 * (T | 1) - 1,
+    }
+    check(table, "int", np.int32, ("int", np.int32(T * T)), preamble)
 
 
 def test_float_maths_that_is_exact():

@@ -189,6 +189,16 @@ FAULTS = {
         "if (t + blockIdx.x == 0) *y = 0; __syncthreads(); atomicAdd(y, 1);",
     ),
     "atomics of block scope": ("global-race", "two blocks", "atomicAdd_block(y, 1);"),
+    "volatile sum from two blocks": (
+        "global-race",
+        "only `volatile`",
+        "((volatile float*)y)[t] += x[t];",
+    ),
+    "volatile count from one warp": (
+        "global-race",
+        "only `volatile`",
+        "if (t < 32 && !blockIdx.x) *(volatile float*)y += 1;",
+    ),
     "local array past its end": (
         "out-of-bounds",
         "offset 32 of a local array, which has 32 bytes",
@@ -296,6 +306,11 @@ SOUND = {
         "if (t < 16) { int v = __shfl_down_sync(0xffff, t, 1); y[t] = t < 15 ? v : 0; }",
         np.where(T < 15, T + 1, 0),
     ),
+    "volatile sums under a ticket lock": (
+        "volatile float* v = y; const float ticket = atomicAdd(y, 1); while (v[1] != ticket) {}"
+        "v[2] += t; __threadfence(); v[1] += 1;",
+        np.r_[N, N, T.sum(), np.zeros(N - 3)],
+    ),
     "a lock in shared memory": (
         "__shared__ int lock, sum; if (!t) lock = sum = 0; __syncthreads();"
         "while (atomicCAS(&lock, 0, 1)) {} __threadfence_block(); sum += t; __threadfence_block();"
@@ -333,6 +348,46 @@ SOUND = {
 def test_correct_code_raises_no_alarm(body, expected, monkeypatch):
     monkeypatch.delenv("MEGNB_LOOP_SECONDS")
     np.testing.assert_array_equal(launch(body), expected)
+
+
+# The compiler makes branches of each, which only choose between values.
+CHOICES = {
+    "logf(v + 1) + erff(v - 200)": np.log(T + 1) - 1,
+    "sinf(v) + cosf(v)": np.sin(T) + np.cos(T),
+    "pow(v, 1.5)": T**1.5,
+    "(long long)v / (n - 61)": T // 3,
+    "[&] { int c[4] = {}; if (v > 9) ++c[t % 4]; return c[t % n % 4]; }()": T > 9,
+}
+
+
+@pytest.mark.parametrize(("value", "expected"), CHOICES.items(), ids=CHOICES)
+def test_padding_may_choose_between_values_that_are_dropped(value, expected):
+    body = TILE + (
+        "if (t < 40) tile[t] = x[t]; __syncthreads(); const float v = tile[t]; __syncthreads();"
+        f"tile[t ^ 1] = {value}; __syncthreads(); if (t < n - 24) y[t] = tile[t ^ 1];"
+    )
+    np.testing.assert_allclose(launch(body), expected * (T < 40), rtol=1e-6, atol=1e-6)
+    with pytest.raises(megnb.KernelFault, match="leaves at offset 160 of `y`"):
+        launch(body, n=N + 1)
+
+
+@pytest.mark.parametrize(("start", "stride"), [(0, 20), (4, 16)])
+def test_wmma_needs_aligned_rows_in_shared_memory(start, stride):
+    source = """#include <mma.h>
+    using namespace nvcuda::wmma;
+    __global__ void k(half* y, int start, int stride) {
+      __shared__ __align__(32) half tile[512];
+      for (int i = threadIdx.x; i < 512; i += 32) tile[i] = i;
+      __syncthreads();
+      fragment<matrix_a, 16, 16, 16, half, row_major> a;
+      load_matrix_sync(a, tile + start, stride);
+      y[threadIdx.x] = a.x[0];
+    }"""
+    kernel, y = megnb.Kernel(source, "k"), np.zeros(32, np.float16)
+    kernel(1, 32, (y, 16, 24))
+    np.testing.assert_array_equal(y, 16 + T[:32] // 4 * 24 + T[:32] % 4 * 2)
+    with pytest.raises(megnb.KernelFault, match=r"misaligned .* multiple of 16 .*k.cu:8"):
+        kernel(1, 32, (y, start, stride))
 
 
 def test_a_slow_thread_that_reaches_new_memory_is_no_endless_loop():

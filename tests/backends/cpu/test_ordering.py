@@ -1,5 +1,7 @@
 """Fences, flags and asynchronous work order accesses, and each missing step is a fault."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -53,7 +55,7 @@ def total_of(body):
 @pytest.mark.parametrize("body", ACROSS_BLOCKS.values(), ids=ACROSS_BLOCKS)
 def test_blocks_may_hand_on_values_only_with_their_fences(body):
     assert total_of(body) == sum(range(BLOCKS))
-    for old, new in ((PUBLISH, ""), (PUBLISH, "__threadfence_block();"), (RECEIVE, "")):
+    for old, new in itertools.product((PUBLISH, RECEIVE), ("", "__threadfence_block();")):
         if old in body:
             with pytest.raises(megnb.KernelFault) as raised:
                 total_of(body.replace(old, new))

@@ -1,6 +1,5 @@
 """Emit the operations of one statement at a time."""
 
-import bisect
 import struct
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -155,13 +154,11 @@ class Builder:
 
     def local_displacement(self, base: Operand, offset: int) -> int:
         """The compiler puts all local arrays in one, which is taken apart again here."""
-        depot, starts = self.routine.depot, self.routine.depot_starts
-        if not depot or base not in self.routine.stack_pointers:
+        routine = self.routine
+        if not routine.depot or base not in routine.stack_pointers:
             return offset
-        index = max(bisect.bisect_right(starts, offset, hi=len(starts) - 1) - 1, 0)
-        frame = self.routine.frame
-        own = frame.address((depot, starts[index]), starts[index + 1] - starts[index])
-        return own - frame.of(depot) + offset - starts[index]
+        start, own = routine.local_array(offset)
+        return own - routine.frame.of(routine.depot) + offset - start
 
     def assign(self, target: Operand, value: Value, type_: str | None = None) -> None:
         """Write a result of `type_`. A wider register gets it extended by its sign."""

@@ -54,6 +54,9 @@ class Dataflow:
     def is_used(self, statement: Statement) -> bool:
         return any(self.readers[register] for register in results_of(statement))
 
+    def spans_blocks(self, register: Register) -> bool:
+        return len({self._homes[x] for x in self.writers[register] + self.readers[register]}) > 1
+
     def may_go_unused(self, statement: Statement) -> bool:
         """Whether its own block at most copies its results, or uses them under a guard."""
         block = self._homes[statement]
@@ -72,16 +75,21 @@ class Dataflow:
         """Whether it is the first guess for atomicCAS, which makes up for a stale one."""
         return statement in self._guesses
 
+    def writes_back(self, store: Statement) -> bool:
+        """Whether its value is computed from a load of its own address, as in `*p += 1`."""
+        sources = self.ancestors(registers_in(store.operands[1:2]))
+        return any(x.name == "ld" and x.operands[1] == store.operands[0] for x in sources)
+
     @cached_property
     def _deciders(self) -> set[Statement]:
-        return self._ancestors(x.guard for x in self.statements if x.guard)
+        return self.ancestors(x.guard for x in self.statements if x.guard)
 
     @cached_property
     def _guesses(self) -> set[Statement]:
         swaps = (x for x in self.statements if x.name == "atom" and "cas" in x.modifiers)
-        return self._ancestors(r for x in swaps for r in registers_in(x.operands[2:3]))
+        return self.ancestors(r for x in swaps for r in registers_in(x.operands[2:3]))
 
-    def _ancestors(self, registers: Iterable[Register]) -> set[Statement]:
+    def ancestors(self, registers: Iterable[Register]) -> set[Statement]:
         """The statements that these are computed from, as far back as memory."""
         found: set[Statement] = set()
         pending = list(registers)

@@ -1,10 +1,12 @@
 """Lower a kernel and each function that it may call."""
 
+import bisect
 import re
 
 from megnb.backends.cpu import abi
 from megnb.backends.cpu.lowering import (  # noqa: F401  (importing them registers their rules)
     calls,
+    choices,
     comparisons,
     conversions,
     copies,
@@ -136,13 +138,21 @@ class Routine:
         else:
             self.depot_starts = []
 
+    def local_array(self, offset: int) -> tuple[int, int]:
+        """The start in the depot, and the own address, of the array that holds this offset."""
+        starts = self.depot_starts
+        index = max(bisect.bisect_right(starts, offset, hi=len(starts) - 1) - 1, 0)
+        start, stop = starts[index : index + 2]
+        return start, self.frame.address((self.depot, start), stop - start)
+
     def lower(self) -> dict[Block, list[Op]]:
         ptxas.merge_shared_accesses(self.flow)
         ptxas.order_factors(self.flow)
-        lowered = {}
+        lowered, skips = {}, choices.find(self)
         for block, following in zip(self.blocks, [*self.blocks[1:], None], strict=True):
             ptxas.fuse_products(block, self.flow)
             ops = [op for statement in block.statements for op in self._lower(statement)]
+            ops += [skips[block]] if block in skips else []
             lowered[block] = ops + self._leave(block, following)
         if self.function.is_kernel and (self.frame.bytes or len(self.kernel.routines) > 1):
             start = Op("mov.64", self.kernel.frame_pointer, Constant(0, 64))

@@ -1,5 +1,6 @@
 """Rules for loads, stores, atomics, fences and addresses."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from megnb.backends.cpu import abi
@@ -73,6 +74,8 @@ def _qualify(b: Builder, op: Op) -> None:
         op.flags |= take_ordering(b) | abi.OBSERVES
     elif b.take("volatile"):
         op.strength = Strength.VOLATILE
+        op.flags |= abi.WRITES_BACK * (b.name == "st" and flow.writes_back(b.statement))
+    op.flags |= abi.OF_GROUPS * b.statement.is_of_groups
     if b.name == "ld":
         skips_cache = op.strength or "cg" in modifiers or "cv" in modifiers
         if skips_cache and flow.decides_a_branch(b.statement):
@@ -178,11 +181,24 @@ def _map_to_block(b: Builder) -> None:
 
 @lowers("isspacep")
 def _is_in_space(b: Builder) -> None:
-    if "const" in b.modifiers or "param" in b.modifiers:
-        b.take("const", "param")
-        return b.result(ZERO)
-    tag = b.op("shr.u64", b.source(1, "u64"), abi.SPACE_SHIFT, wide=True)
-    b.result(b.op("eq.64", tag, Constant(take_space(b), 64)))
+    kernel, address = b.routine.kernel, b.source(1, "u64")
+
+    def is_in_any(variables: Iterable[Any]) -> Value:
+        found: Value = ZERO
+        for variable in variables:
+            offset = b.same("sub", address, b.address_of(variable))
+            found = b.op("or.32", found, b.op("lt.u64", offset, Constant(variable.size, 64)))
+        return found
+
+    # Constants and parameters lie in global memory here, as only the parameters do on a card.
+    constants = (x for x in kernel.module.variables if x.space == "const")
+    if b.take(*_PARAMETERS):
+        return b.result(is_in_any(kernel.parameter_offsets))
+    if b.take("const"):
+        return b.result(is_in_any(constants))
+    space, tag = take_space(b), b.op("shr.u64", address, abi.SPACE_SHIFT, wide=True)
+    is_there = b.op("eq.64", tag, Constant(space, 64))
+    b.result(is_there if space else b.op("and.32", is_there, b.invert(is_in_any(constants))))
 
 
 @lowers("prefetch", "prefetchu", "applypriority", "discard", "nanosleep", "pmevent")

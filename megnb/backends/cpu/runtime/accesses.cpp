@@ -73,7 +73,7 @@ void load_parameter(Warp& warp, const Instruction& instruction, Lanes lanes) {
 }
 
 void fence(Warp& warp, const Instruction& instruction, Lanes lanes) {
-  if (instruction.flags & kAcquires) acquire_fence(warp, lanes);
+  if (instruction.flags & kAcquires) acquire_fence(warp, lanes, instruction.flags & kBlockScope);
   if (instruction.flags & kReleases) release_fence(warp, lanes, instruction.flags & kBlockScope);
 }
 

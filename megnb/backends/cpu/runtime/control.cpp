@@ -6,6 +6,15 @@
 
 namespace {
 
+u64 frame_of(const Warp& warp, Slot pointer, int lane) {
+  return warp.source<u64>(pointer)[lane] >> 32;
+}
+
+void unset_local(Warp& warp, int lane, u64 start, u64 bytes) {
+  memset(warp.stacks + size_t(2 * lane + 1) * warp.machine->launch.stack_bytes + start, 0xff,
+         bytes);
+}
+
 // Code is laid out so that only a loop branches backward, which is where a warp may give way.
 void branch(Warp& warp, const Instruction& instruction, Lanes lanes) {
   const u32 target = instruction.offset;
@@ -22,6 +31,24 @@ void branch(Warp& warp, const Instruction& instruction, Lanes lanes) {
   } else {
     warp.divert(lanes, target);
   }
+}
+
+// Lanes whose condition `a` is unset go to `offset`, and leave unset what the list names: it has
+// two counts, then so many registers, and so many local arrays of the frame `b`.
+void skip_if_unset(Warp& warp, const Instruction& instruction, Lanes lanes) {
+  const Lanes unset = unset_lanes(warp, instruction, instruction.a, lanes);
+  if (!unset) return;
+  const Origin origin = warp.taints[instruction.a].origin;
+  const Launch& launch = warp.machine->launch;
+  const u32 *counts = warp.machine->list_of(instruction), *item = counts + 2;
+  for (u32 i = 0; i < counts[0]; ++i) mark_unset(warp, *item++, unset, origin);
+  for (u32 i = 0; i < counts[1]; ++i) {
+    const LocalObject array = launch.locals[*item++];
+    for (int lane : Each{unset}) {
+      unset_local(warp, lane, frame_of(warp, instruction.b, lane) + array.offset, array.bytes);
+    }
+  }
+  branch(warp, instruction, unset);
 }
 
 void call(Warp& warp, const Instruction& instruction, Lanes lanes) {
@@ -41,12 +68,12 @@ void return_to(Warp& warp, const Instruction& instruction, Lanes lanes) {
 void enter(Warp& warp, const Instruction& instruction, Lanes lanes) {
   const size_t room = warp.machine->launch.stack_bytes;
   for (int lane : Each{lanes}) {
-    const u64 start = warp.source<u64>(instruction.a)[lane] >> 32;
+    const u64 start = frame_of(warp, instruction.a, lane);
     if (start + instruction.offset > room) {
       fault(warp, lane, instruction, "stack-overflow", "it needs more than %zu KiB of local memory",
             room / 1024);
     }
-    memset(warp.stacks + (2 * lane + 1) * room + start, 0xff, instruction.offset);
+    unset_local(warp, lane, start, instruction.offset);
   }
 }
 
@@ -169,6 +196,7 @@ bool went_past(const Warp& warp, int lane, const Instruction& wait) {
 
 const Operation kControlOperations[] = {
     {"branch", branch},
+    {"skip_if_unset", skip_if_unset},
     {"call", call},
     {"return", return_to},
     {"enter", enter},

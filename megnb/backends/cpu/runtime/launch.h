@@ -35,6 +35,8 @@ enum Flag : u16 {
   kHasLine = 64,       // the compiler did not merge it from several lines
   kSpeculative = 128,  // a load whose value may go unused, as a prefetch past the last tile does
   kWholeWarp = 256,    // each lane loads for others, as in ldmatrix
+  kWritesBack = 512,   // a volatile store of what it computed from that word, as in `*p += 1`
+  kOfGroups = 1024,    // it stands in the headers of cooperative groups
 };
 
 struct Instruction {

@@ -83,8 +83,8 @@ struct Node {
 };
 
 struct Knowledge {
-  NodeId known;                                  // precedes what the thread does now
-  NodeId observed;                               // will, after a fence
+  NodeId known;                        // precedes what the thread does now
+  NodeId observed_in_block, observed;  // will, after a fence of that scope or of the device's
   NodeId released_to_block, released_to_device;  // goes with its next strong write
 };
 

@@ -120,9 +120,9 @@ bool precedes(Warp& warp, int lane, Stamp stamp, bool trusts_observed) {
          (trusts_observed && holds(machine, knowledge.observed, stamp, proof));
 }
 
-// Threads that synchronise share all four, so one may fence and another send the signal.
-constexpr NodeId Knowledge::* kFields[] = {&Knowledge::known, &Knowledge::observed,
-                                           &Knowledge::released_to_block,
+// Threads that synchronise share all of these, so one may fence and another send the signal.
+constexpr NodeId Knowledge::* kFields[] = {&Knowledge::known, &Knowledge::observed_in_block,
+                                           &Knowledge::observed, &Knowledge::released_to_block,
                                            &Knowledge::released_to_device};
 
 void share_knowledge(Warp& warp, Lanes lanes) {
@@ -156,11 +156,12 @@ void sync_block(Block& block, Machine& machine) {
   }
 }
 
-void acquire_fence(Warp& warp, Lanes lanes) {
+void acquire_fence(Warp& warp, Lanes lanes, bool block_scope) {
   for (int lane : Each{lanes}) {
     Knowledge& knowledge = warp.knowledge[lane];
-    knowledge.known = unite(*warp.machine, knowledge.known, knowledge.observed);
-    knowledge.observed = 0;
+    NodeId& observed = block_scope ? knowledge.observed_in_block : knowledge.observed;
+    knowledge.known = unite(*warp.machine, knowledge.known, observed);
+    observed = knowledge.observed_in_block = 0;
   }
 }
 
@@ -211,9 +212,9 @@ void signal_read(Warp& warp, int lane, const u8* data, bool acquires) {
   const Signal signal = find_signal(*warp.machine, data);
   const auto field = acquires ? &Knowledge::known : &Knowledge::observed;
   add_to_each(warp, only(lane), field, signal.for_device);
-  if (signal.block == warp.block->serial && signal.for_block != signal.for_device) {
-    add_to_each(warp, only(lane), field, signal.for_block);
-  }
+  if (signal.block != warp.block->serial) return;
+  if (signal.for_block != signal.for_device) add_to_each(warp, only(lane), field, signal.for_block);
+  if (!acquires) add_to_each(warp, only(lane), &Knowledge::observed_in_block, signal.for_block);
 }
 
 void proxy_fence(Warp& warp, const Instruction& instruction, Lanes lanes) {

@@ -37,7 +37,7 @@ void learn(Warp&, Lanes, NodeId);
 void share_knowledge(Warp&, Lanes);
 void sync_lanes(Warp&, Lanes);
 void sync_block(Block&, Machine&);
-void acquire_fence(Warp&, Lanes);
+void acquire_fence(Warp&, Lanes, bool block_scope);
 void release_fence(Warp&, Lanes, bool block_scope);
 
 // A strong access to `data`. An update carries on what earlier writes there have released.

@@ -48,12 +48,14 @@ struct Conflict {
   bool in_one_block() const { return event().block == access.warp.block->serial; }
   bool in_one_warp() const { return in_one_block() && event().warp == access.warp.index; }
 
+  bool loses_an_update() const { return access.instruction.flags & theirs().flags & kWritesBack; }
+
   // `volatile` alone does not excuse warp-synchronous code in shared memory, which breaks as soon
   // as a warp diverges. A volatile load that is polled counts as strong.
   bool is_between_strong_accesses() const {
     if (other & kInFlight) return false;
     const Instruction& ours = access.instruction;
-    if (!ours.strength || !theirs().strength) return false;
+    if (!ours.strength || !theirs().strength || loses_an_update()) return false;
     if (access.space == kShared) return max(ours.strength, theirs().strength) == kStrong;
     return in_one_block() || !((ours.flags | theirs().flags) & kBlockScope);
   }
@@ -63,9 +65,10 @@ struct Conflict {
     if (other < access.floor || precedes(warp, lane, other, access.instruction.strength)) {
       return true;
     }
-    // In-place kernels read a row, reduce it by shuffles, and overwrite it.
-    return access.space == kGlobal && !other_wrote && in_one_warp() &&
-           time_of(other) < warp.met_time;
+    // In-place kernels read a row, reduce it by shuffles, and overwrite it. Tiles of several warps
+    // do the same with their scratch in shared memory.
+    return !other_wrote && in_one_warp() && time_of(other) < warp.met_time &&
+           (access.space == kGlobal || access.instruction.flags & theirs().flags & kOfGroups);
   }
 
   // Refuses the race, or leaves that to use_loaded.
@@ -94,6 +97,7 @@ struct Conflict {
             "%s, where an asynchronous %s that %s began at %s has not been waited for", ours.text,
             other_wrote ? "copy" : "read", rival.text, line.text);
     }
+    if (loses_an_update()) remedy = "only `volatile`, which makes no update atomic";
     if (!remedy) {
       remedy = in_one_warp()    ? "no __syncwarp() or __syncthreads() in between"
                : in_one_block() ? "no __syncthreads() in between"
@@ -142,7 +146,8 @@ void write_contested_cell(const Access& access, int lane, Page& page, u32 cell, 
     const bool outlasts = access.instruction.strength && !conflict.theirs().strength;
     if (access.plainly_follows(lane, other)) return outlasts;
     if (conflict.is_between_strong_accesses()) return !(supersedes && other_wrote);
-    const bool may_repeat = other_wrote && keeps_value && !(other & kInFlight);
+    const bool may_repeat =
+        other_wrote && keeps_value && !(other & kInFlight) && !conflict.loses_an_update();
     if (may_repeat && conflict.theirs().strength != kStrong) return true;
     if (!conflict.is_ordered()) conflict.report();
     return outlasts;
