@@ -48,3 +48,14 @@ def test_an_operator_is_profiled_over_its_launches():
     result = megnb.flip.profile(src, horizontal=True, algo="naive")
     assert result.totals["global_store_sectors"] == src.nbytes // 32
     assert "flip/naive.cu" in result.to_frame()["file"].tolist()
+
+
+def test_a_function_of_the_maths_library_counts_for_the_line_that_calls_it():
+    source = """__global__ void k(double* y) {
+      const double v = y[threadIdx.x];
+      y[threadIdx.x] = pow(v, v);
+    }"""
+    profile = megnb.Kernel(source, "k").profile(1, 32, (np.full(32, 1.5),))
+    counts = profile.to_frame().set_index("line")["instructions"]
+    assert set(counts.index) <= {1, 2, 3, 4}
+    assert counts[3] > 100

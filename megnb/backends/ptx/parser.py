@@ -82,7 +82,9 @@ class Module:
         # Names are looked up afterwards, since a branch may come before its label.
         items: list[Label | tuple[str, Scope, int, Place, bool]] = []
         inlined: dict[tuple[str, ...], Place] = {}
-        place: Place = ()
+        # The maths library's functions have no lines. A leading slash marks what is CUDA's own.
+        is_from_source = self._files and not function.is_kernel
+        place: Place = (Line(f"/{function.name}", 1),) if is_from_source else ()
         has_line, text = True, function.text or ""
         position, line = 0, function.first_line
         while position < len(text):

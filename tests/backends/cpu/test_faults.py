@@ -390,6 +390,20 @@ def test_wmma_needs_aligned_rows_in_shared_memory(start, stride):
         kernel(1, 32, (y, start, stride))
 
 
+def test_a_debug_build_runs_and_its_faults_name_the_callers_line():
+    source = """#include <cuda_fp16.h>
+    __global__ void k(float* y, int n) {
+      y[threadIdx.x] = __float2half(6 * threadIdx.x) / __float2half(3);
+      __syncthreads();
+      atomicAdd(y + n, 1);
+    }"""
+    kernel, y = megnb.Kernel(source, "k", options=["-G"]), np.zeros(N, np.float32)
+    kernel(1, N, (y, 0))
+    np.testing.assert_array_equal(y, 2 * T + N * (T == 0))
+    with pytest.raises(megnb.KernelFault, match=r"out of bounds .*\(at k.cu:5\)"):
+        kernel(1, N, (y, N))
+
+
 def test_a_slow_thread_that_reaches_new_memory_is_no_endless_loop():
     body = """for (int i = 0; i < n; ++i) {
         float v = x[i];

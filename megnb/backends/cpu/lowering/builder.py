@@ -152,14 +152,6 @@ class Builder:
         pointer = self.routine.frame_pointer
         return self.same("add", pointer, address) if pointer else Constant(address, 64)
 
-    def local_displacement(self, base: Operand, offset: int) -> int:
-        """The compiler puts all local arrays in one, which is taken apart again here."""
-        routine = self.routine
-        if not routine.depot or base not in routine.stack_pointers:
-            return offset
-        start, own = routine.local_array(offset)
-        return own - routine.frame.of(routine.depot) + offset - start
-
     def assign(self, target: Operand, value: Value, type_: str | None = None) -> None:
         """Write a result of `type_`. A wider register gets it extended by its sign."""
         if isinstance(target, list) and len(target) == 1:

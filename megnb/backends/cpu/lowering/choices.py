@@ -68,8 +68,8 @@ def _written_by(routine: "Routine", statement: Statement) -> Written | None:
     flow, is_local = routine.flow, "local" in statement.modifiers
     addresses = [x for x in statement.operands if isinstance(x, Address)]
     if statement.name == "st" and is_local:
-        taken = flow.ancestors(registers_in(addresses)) & routine.array_addresses
-        arrays = [routine.local_array(x.operands[2])[1] // (2 * abi.LOCAL_BIAS) for x in taken]
+        taken = flow.ancestors(registers_in(addresses)) & routine.local_arrays.keys()
+        arrays = [routine.local_arrays[x][0] // (2 * abi.LOCAL_BIAS) for x in taken]
         return [*sorted(arrays)] or None
     if statement.name == "ld" and not is_local:
         sources = flow.ancestors(registers_in(addresses)) if "nc" in statement.modifiers else ()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from megnb.backends.base import CompileError
 from megnb.backends.cpu import abi
 from megnb.backends.ptx.syntax import Register, Statement, Variable
 
@@ -64,12 +65,21 @@ class Frame:
     def address(self, key: object, size: int) -> int:
         """An object's address, counted from the frame's."""
         if key not in self._addresses:
-            if len(self._table) == MOST_LOCAL_OBJECTS:
-                raise Unsupported
-            self._addresses[key] = (2 * len(self._table) + 1) * abi.LOCAL_BIAS
-            self._table.append((self.bytes, size))
+            self._addresses[key] = self._add(self.bytes, size)
             self.bytes += -(-size // 16) * 16
         return self._addresses[key]
+
+    def part_of(self, whole: int, start: int, size: int) -> int:
+        """Another address for some of an object's bytes, through which only those are in reach."""
+        return self._add(self._table[whole // (2 * abi.LOCAL_BIAS)][0] + start, size)
+
+    def _add(self, start: int, size: int) -> int:
+        if len(self._table) == MOST_LOCAL_OBJECTS:
+            raise CompileError(
+                f"the cpu backend takes at most {MOST_LOCAL_OBJECTS} local variables"
+            )
+        self._table.append((start, size))
+        return (2 * len(self._table) - 1) * abi.LOCAL_BIAS
 
     def of(self, variable: Variable) -> int:
         # Each call declares its parameters anew, under the same names.

@@ -1,7 +1,8 @@
 """Lower a kernel and each function that it may call."""
 
-import bisect
+import itertools
 import re
+from collections import defaultdict
 
 from megnb.backends.cpu import abi
 from megnb.backends.cpu.lowering import (  # noqa: F401  (importing them registers their rules)
@@ -21,7 +22,7 @@ from megnb.backends.cpu.lowering.code import Constant, Frame, Op, Unsupported
 from megnb.backends.cpu.lowering.dataflow import Dataflow
 from megnb.backends.cpu.lowering.flow import Block
 from megnb.backends.ptx.parser import Module
-from megnb.backends.ptx.syntax import Address, Function, Line, Register, Statement, Variable
+from megnb.backends.ptx.syntax import Address, Function, Line, Place, Register, Statement, Variable
 
 
 class Kernel:
@@ -45,6 +46,7 @@ class Kernel:
         self.pointed_functions: list[Function] = []
         self.routines: dict[Function, Routine] = {}
         self._find_routines(entry)
+        self._place_in_callers()
 
     def use_shared(self, variable: Variable) -> Variable:
         self.shared[variable] = None
@@ -84,6 +86,17 @@ class Kernel:
 
         visit(entry, is_called=True)
 
+    def _place_in_callers(self) -> None:
+        """A function that only one line calls stands in that line, as if it were inlined."""
+        sites: dict[object, set[Place]] = defaultdict(set)
+        for function, routine in reversed(self.routines.items()):
+            is_placed = len(sites[function]) == 1 and function not in self.pointed_functions
+            outer = sites[function].pop() if is_placed else ()
+            for statement in routine.flow.statements:
+                statement.place += outer
+                if statement.name == "call":
+                    sites[calls.parts_of(statement.operands)[1]].add(statement.place)
+
 
 class Routine:
     def __init__(self, kernel: Kernel, function: Function) -> None:
@@ -115,35 +128,33 @@ class Routine:
         return self.function in reached
 
     def _find_local_arrays(self) -> None:
-        """NVVM takes an array's address as `add.u64 d, %SP, START`, and uses add.s64 otherwise."""
-        self.depot: Variable | None = None
-        self.stack_pointers: set[object] = set()
-        self.array_addresses: set[Statement] = set()
+        """The compiler puts all local arrays in one depot, which is taken apart again here.
+
+        NVVM takes an array's address as `add.u64 d, %SP, START`, and uses add.s64 otherwise.
+        """
+        depot, stack_pointers, starts = None, set(), {}
         for statement in self.flow.statements:
             if statement.name not in ("mov", "cvta", "add") or len(statement.operands) < 2:
                 continue
             target, source, *rest = statement.operands
             if isinstance(source, Variable) and source.name.startswith("__local_depot"):
-                self.depot = source
-                self.stack_pointers.add(target)
-            elif isinstance(source, Register) and source in self.stack_pointers:
+                depot = source
+                stack_pointers.add(target)
+            elif depot and isinstance(source, Register) and source in stack_pointers:
                 if statement.name == "cvta":
-                    self.stack_pointers.add(target)
-                elif statement.opcode == "add.u64" and isinstance(rest[0], int):
-                    self.array_addresses.add(statement)
-        if self.depot:
-            starts = {0, self.depot.size, *(x.operands[2] for x in self.array_addresses)}
-            self.depot_starts = sorted(x for x in starts if 0 <= x <= self.depot.size)
-            self.frame.address((self.depot, 0), self.depot_starts[1])
-        else:
-            self.depot_starts = []
-
-    def local_array(self, offset: int) -> tuple[int, int]:
-        """The start in the depot, and the own address, of the array that holds this offset."""
-        starts = self.depot_starts
-        index = max(bisect.bisect_right(starts, offset, hi=len(starts) - 1) - 1, 0)
-        start, stop = starts[index : index + 2]
-        return start, self.frame.address((self.depot, start), stop - start)
+                    stack_pointers.add(target)
+                elif (
+                    statement.opcode == "add.u64"
+                    and isinstance(rest[0], int)
+                    and 0 <= rest[0] < depot.size
+                ):
+                    starts[statement] = rest[0]
+        # For each such statement: its array's address, and how far that is from the depot's.
+        self.local_arrays: dict[Statement, tuple[int, int]] = {}
+        if depot:
+            whole, bounds = self.frame.of(depot), sorted({*starts.values(), depot.size})
+            parts = {x: self.frame.part_of(whole, x, y - x) for x, y in itertools.pairwise(bounds)}
+            self.local_arrays = {x: (parts[at], parts[at] - whole) for x, at in starts.items()}
 
     def lower(self) -> dict[Block, list[Op]]:
         ptxas.merge_shared_accesses(self.flow)

@@ -39,8 +39,8 @@ def _add(b: Builder) -> None:
     if b.type in reals.TYPES:
         return reals.arithmetic(b)
     name, x, y = b.name[:3], b.source(1), b.source(2)
-    if b.statement in b.routine.array_addresses:
-        y = Constant(b.local_displacement(*b.operands[1:]), 64)
+    if b.statement in b.routine.local_arrays:
+        y = Constant(b.routine.local_arrays[b.statement][1], 64)
     if b.type.endswith("x2"):
         b.result(b.in_halves(lambda p, q: b.same(name, p, q), x, y))
     elif b.take("sat"):

@@ -33,7 +33,7 @@ def split_address(b: Builder, address: Operand) -> tuple[Value, int]:
         raise Unsupported
     base, offset = address.base, address.offset
     if isinstance(base, Register):
-        return base, b.local_displacement(base, offset)
+        return base, offset
     return (b.address_of(base) if isinstance(base, Variable) else b.value(base, "u64")), offset
 
 
