@@ -1,3 +1,4 @@
+import enum
 import functools
 import pickle
 from dataclasses import replace
@@ -136,6 +137,63 @@ def test_the_cache_notices_a_changed_cuda_source(tmp_path, monkeypatch):
     monkeypatch.setitem(globals(), "SOURCE", SOURCE.replace("? 3 : 2", "? 3 : 4"))
     assert status() == "wrong"
     kernel_of.cache_clear()
+
+
+Factor = enum.Enum("Factor", {"RIGHT": 2, "WRONG": 3})
+
+
+def scaling_kernel(factor):
+    source = "__global__ void scale(const float* x, float* y) { y[0] = FACTOR * x[0]; }"
+    return megnb.Kernel(source, "scale", {"FACTOR": factor})
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "factor_of"),
+    [
+        ([2, 1], [3, 1], lambda x: x[0]),
+        (np.array([2, 1]), np.array([3, 1]), lambda x: x[0]),
+        ({"factor": 2}, {"factor": 3}, lambda x: x["factor"]),
+        (Factor.RIGHT, Factor.WRONG, lambda x: x.value),
+        (SimpleNamespace(factor=2), SimpleNamespace(factor=3), lambda x: x.factor),
+        (np.float16, np.float32, lambda x: x().itemsize),
+    ],
+)
+def test_the_cache_tells_settings_apart_by_all_that_they_hold(right, wrong, factor_of, tmp_path):
+    calls = []
+
+    def scale(x, *, K):
+        calls.append(K)
+        return factor_of(K) * x
+
+    def statuses(*values):
+        calls.clear()
+        return on_cpu(scale, {"K": values}, cache=tmp_path / "t.json").to_frame().status.tolist()
+
+    assert statuses(right) == ["timed"]
+    assert statuses(wrong, right) == ["wrong", "timed"]
+    assert statuses(right, wrong) == ["timed", "wrong"] and not calls
+
+
+def test_the_cache_notices_a_changed_constant_and_a_changed_kernel_in_a_dict(tmp_path):
+    def status(constant, factor):
+        kernels = {"only": scaling_kernel(factor)}
+
+        def scale(x, *, out, K):
+            kernels[K](1, 1, (x, out))
+            out *= constant.value / 2
+
+        tuned = on_cpu(scale, {"K": ["only"]}, [[(1,), None]], cache=tmp_path / "t.json")
+        return tuned.records[0].status
+
+    assert status(Factor.RIGHT, 2) == "timed"
+    assert status(Factor.WRONG, 2) == status(Factor.RIGHT, 3) == "wrong"
+
+
+def test_two_kernels_of_one_name_are_two_settings():
+    source = "__global__ void scale(const float* x, float* y) { y[0] = %d * x[0]; }"
+    grid = {"K": [megnb.Kernel(source % factor, "scale") for factor in (3, 2)]}
+    tuned = on_cpu(lambda x, out, K: K(1, 1, (x, out)), grid, [[(1,), None]])
+    assert [row.status for row in tuned.records] == ["wrong", "timed"]
 
 
 def test_another_file_is_not_overwritten(tmp_path):

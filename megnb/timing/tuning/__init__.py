@@ -92,8 +92,9 @@ def _values(name: str, values: Any) -> list[Any]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise TypeError(f"grid[{name!r}] must be a list of values, but got {values!r:.60}")
     listed = itertools.islice(values, MOST_SETTINGS + 1)
-    plain = (x.item() if hasattr(x, "item") else x for x in listed)
-    if not (distinct := list({repr(x): x for x in plain}.values())):
+    plain = (x.tolist() if hasattr(x, "tolist") and not callable(x) else x for x in listed)
+    # Two kernels of one name print alike.
+    if not (distinct := list({id(x) if callable(x) else repr(x): x for x in plain}.values())):
         raise ValueError(f"grid[{name!r}] has no values")
     return distinct
 

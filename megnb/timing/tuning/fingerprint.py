@@ -4,9 +4,11 @@ import functools
 import hashlib
 import inspect
 import os
+import pickle
 import site
 import sysconfig
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -35,6 +37,20 @@ def fingerprint(*values: Any) -> str:
     return hashlib.sha256(repr(sorted(walk.facts)).encode()).hexdigest()
 
 
+def fingerprint_of_setting(setting: Mapping[str, Any]) -> str:
+    """A setting is no log, so all that its lists and objects hold counts too."""
+
+    def state(value: Any) -> bytes:
+        if isinstance(value, Kernel) or inspect.isfunction(value):
+            return b""
+        try:
+            return pickle.dumps(value)
+        except Exception:  # then nothing tells it from another, and it is never found again
+            return uuid.uuid4().bytes
+
+    return fingerprint(*((name, setting[name], state(setting[name])) for name in sorted(setting)))
+
+
 class _Walk:
     """Follows a function's code, defaults, closure and globals, and the CUDA files that they name.
 
@@ -59,6 +75,8 @@ class _Walk:
         else:
             if not is_state and isinstance(own := getattr(value, "__name__", None), str):
                 self.facts.add(f"{name} is {own}")
+            elif not is_state and _is_constant(value):
+                self.facts.add(f"{name} is {value!r}")
             if id(value) not in self._seen:
                 self._seen[id(value)] = value
                 self._object(name, value, is_state)
@@ -66,8 +84,7 @@ class _Walk:
     def _object(self, name: str, value: Any, is_state: bool) -> None:
         parts: Mapping[str, Any] = {}
         if isinstance(value, Kernel):
-            self._text(name, value.source, is_state=True)
-            parts = {} if is_state else {"program": repr((value._program, value._symbols))}
+            self.facts.add(f"{name}={value._program!r}, {value._symbols!r}")
         elif isinstance(value, CodeType):
             parts = {"code": value.co_code, "names": value.co_names, "consts": value.co_consts}
         elif isinstance(value, functools.partial):
@@ -142,6 +159,12 @@ def _contents(value: Any) -> list[Any]:
     module = inspect.getmodule(type(value))
     is_own = _is_main(module) or _is_users(getattr(module, "__file__", None) or "")
     return list(getattr(value, "__dict__", {}).values()) if is_own else []
+
+
+def _is_constant(value: Any) -> bool:
+    """Whether its text says what it is, as that of `tl.float16` or of an enum's member does."""
+    is_value = isinstance(value, Hashable) and not (callable(value) or hasattr(value, "shape"))
+    return is_value and " at 0x" not in repr(value)
 
 
 def _is_users(path: str) -> bool:

@@ -11,7 +11,7 @@ from megnb.backends.base import Backend
 from megnb.backends.cache import write_atomically
 from megnb.operators.call import Call
 from megnb.records import TimingRecord
-from megnb.timing.tuning.fingerprint import fingerprint
+from megnb.timing.tuning.fingerprint import fingerprint, fingerprint_of_setting
 from megnb.timing.tuning.stage import Job
 from megnb.version import VERSION
 
@@ -42,7 +42,7 @@ class Memory:
             device = VERSION, backend.name, backend.card.name
             source = fingerprint(job.impl, job.arrays, job.seed, device)
             self._keys = [fingerprint(source, *_facts(call)) for call in job.calls]
-            self._names = [fingerprint(tuple(sorted(x.items())))[:16] for x in job.settings]
+            self._names = [fingerprint_of_setting(x)[:16] for x in job.settings]
         stored = self._read()
         self._entries = {key: stored.get(key, {}) for key in self._keys}
         self.save()  # so that a path that cannot be written says so before the work
@@ -85,7 +85,7 @@ class Memory:
 def _facts(call: Call) -> tuple[object, ...]:
     """All that decides whether a result is right."""
     op, case = call.operator, call.case
-    contract = op.reference, op.compare, op.in_place, op.alignment, op.dtypes, op.arrays
+    contract = op.reference, op.compare, op.in_place, op.deterministic, op.dtypes, op.arrays
     values = tuple(call.params.items()), tuple(case.rngs.items()), case.make, case.epsilon
     given = tuple(map(call.entry, range(len(call.inputs))))
-    return op.name, str(call), case.name, repr(call.outputs), contract, values, given
+    return op.name, str(call), case.name, repr(call.outputs), op.alignment, contract, values, given
