@@ -51,6 +51,18 @@ def expect(
         return rule_of(call.operator).expect(evaluation)
 
 
+def expect_exactly(
+    call: Call, inputs: Sequence[Any], params: Mapping[str, Any] | None = None
+) -> list[Expected]:
+    """As `expect`, for inputs whose sums are exact."""
+    evaluation = Evaluation(call.reference, inputs, params or call.params, ())
+    return list(map(Expected, evaluation.on(evaluation.widened())))
+
+
+def longest_sum(expected: Sequence[Expected]) -> int | None:
+    return max((x.terms for x in expected if x.terms is not None), default=None)
+
+
 def compare(actual: np.ndarray, expected: Expected, epsilon: Epsilon | None = None) -> Comparison:
     """Judge one output of the right shape: by MegDNN's rule if given `epsilon`."""
     inexact = is_inexact(actual.dtype)

@@ -132,6 +132,7 @@ class Draw:
     expected: Sequence[Expected]
     epsilon: Epsilon | None
     rough: bool
+    first_rows: Sequence[Expected]  # these must be right even so
 
     @contextmanager
     def stage(self) -> Iterator[None]:
@@ -161,6 +162,10 @@ class Draw:
                     f"{truth.value[index]}."
                 )
                 raise Failure("value", message, lost)
+        if self.first_rows:
+            places = (tuple(map(slice, x.value.shape)) for x in self.first_rows)
+            with stage("value", "In its first rows: "):
+                judge([got[at] for got, at in zip(results, places, strict=True)], self.first_rows)
 
 
 def default_effort(operator: Operator) -> int:
@@ -189,11 +194,13 @@ def draws(
             inputs = bench.load(_values(call, recipe, changed, seed, number))
             if expected := defined(call, inputs):
                 # One input that is large magnifies what another loses to honest cancellation.
-                is_loose = rough or is_coarse or (len(changed) > 1 and not recipe.keeps_scale)
-                is_rough = is_loose and any(x.slack for x in expected)
+                is_loose = is_coarse or (len(changed) > 1 and not recipe.keeps_scale)
+                is_rough = (rough or is_loose) and any(x.slack for x in expected)
                 is_rough |= needs_scale and not recipe.keeps_scale
+                rows = [x.first_rows for x in expected if x.first_rows]
+                rows = [] if is_loose or epsilon else list(map(_eased, rows, floors))
                 expected = list(map(_eased, expected, floors))
-                yield Draw(call, recipe, changed, expected, epsilon, is_rough)
+                yield Draw(call, recipe, changed, expected, epsilon, is_rough, rows)
                 del expected  # which makes room for the next
 
 

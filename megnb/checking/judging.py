@@ -4,7 +4,15 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from megnb.checking.comparison import Comparison, Epsilon, compare, expect, is_exact, wrong_elements
+from megnb.checking.comparison import (
+    Comparison,
+    Epsilon,
+    compare,
+    expect,
+    is_exact,
+    longest_sum,
+    wrong_elements,
+)
 from megnb.checking.failure import Failure, first_index, stage
 from megnb.operators.call import Call
 from megnb.operators.generators import NonFinite, RandomBits
@@ -50,7 +58,7 @@ def judge_case(
 def strictness(call: Call, seed: int, epsilon: Epsilon | None) -> tuple[bool, int | None]:
     """Whether a case's tolerance is zero, and the terms in its longest sum, without any result."""
     expected = expect(call, call.generate(seed, 0))
-    terms = max((x.terms for x in expected if x.terms is not None), default=None)
+    terms = longest_sum(expected)
     if isinstance(expected[0], Judged) and not epsilon:
         return False, terms
     outputs = zip(call.outputs, expected, strict=True)

@@ -18,7 +18,7 @@ from megnb.backends.arrays import Array
 from megnb.checking import bulk
 from megnb.checking.bench import Bench
 from megnb.checking.bulk import Tolerance
-from megnb.checking.comparison import expect
+from megnb.checking.comparison import expect, expect_exactly, longest_sum
 from megnb.checking.failure import Failure, stage
 from megnb.checking.judging import all_nan, judge, judge_case
 from megnb.operators.call import Call
@@ -37,10 +37,10 @@ PEER_OUTLIERS = 1e-3  # the share of a quantiser's elements that this may take a
 
 
 class Oracle:
-    """`fill` stores the inputs. Results are dense arrays of the backend."""
+    """`fill` stores the inputs, whose sums may be `exact`. Results are dense on the backend."""
 
-    def __init__(self, bench: Bench, fill: Callable[[], None]) -> None:
-        self._backend, self._call = bench.backend, bench.call
+    def __init__(self, bench: Bench, fill: Callable[[], Any], *, exact: bool = False) -> None:
+        self._backend, self._call, self._exact = bench.backend, bench.call, exact
         call, operator = self._call, self._call.operator
         self._arguments = {**dict(zip(call.names, bench.inputs, strict=True)), **call.params}
         self._naive: list[Array] = []
@@ -53,6 +53,7 @@ class Oracle:
         if not self._naive:
             fill()  # in case the naive kernel has spoilt them
         self.all_nan = set() if self._naive else all_nan(self._whole)
+        self.terms = longest_sum(self._slice if self._naive else self._whole)
 
     def require_right(self, results: Sequence[Array]) -> None:
         if self._naive and all(self._matches_naive(i, x) for i, x in enumerate(results)):
@@ -87,7 +88,7 @@ class Oracle:
             bulk.to_host(self._backend, x) if isinstance(x, self._backend.xp.ndarray) else x
             for x in map(arguments.pop, self._call.names)
         ]
-        return expect(self._call, inputs, arguments)
+        return (expect_exactly if self._exact else expect)(self._call, inputs, arguments)
 
     def _consult(self, bench: Bench, naive: Callable[..., Any], part: Any) -> None:
         """Keep the naive kernel's results if they are right on a slice that can tell."""

@@ -10,22 +10,25 @@ import numpy as np
 from megnb.backends.arrays import VECTOR_BYTES
 from megnb.backends.base import Backend
 from megnb.backends.stand_in import autotuning
-from megnb.checking import hard, hints
+from megnb.checking import hard, hints, long_sums
 from megnb.checking.adjoint import require_adjoint
 from megnb.checking.bench import Bench, Bound
 from megnb.checking.bulk import NAN_BYTE
-from megnb.checking.comparison import Comparison, Epsilon, expect, tolerance
+from megnb.checking.comparison import (
+    Comparison,
+    Epsilon,
+    expect,
+    expect_exactly,
+    longest_sum,
+    tolerance,
+)
 from megnb.checking.failure import Failure, first_index, full_device_as_memory_error, stage
 from megnb.checking.judging import Results, all_nan, judge, judge_case, label, refuse_all_nan
 from megnb.checking.memory import COPIED_BYTES, OTHER_BYTE, checksum, differing
 from megnb.checking.terms import require_every_term
 from megnb.operators.call import Call
 from megnb.operators.case import Layout
-from megnb.operators.operator import rule_of
 from megnb.operators.rules import Block, Expected, widen
-
-LONG_SUM = 256  # terms; well before the bound grows too wide to see TF32, at about 500
-SPARSE_SUM = 16  # terms that a long sum keeps when its inputs are thinned out
 
 
 class Subject(NamedTuple):
@@ -68,12 +71,12 @@ class Trial:
 
     def _on_ordinary_inputs(self) -> Comparison:
         call, inputs = self._call, self._load(0)
-        if exact := self._exact_inputs(inputs):
+        if exact := not self._epsilon and long_sums.exact_inputs(call, self._seed, inputs):
             inputs = copy.deepcopy(inputs)  # they are needed again after the next load
         results, expected = self._outcome(lambda: expect(call, inputs), self._twice(inputs))
         with hints.on_ties(call, inputs):
             comparisons = judge_case(call, results, expected, self._epsilon)
-        terms = max((x.terms for x in expected if x.terms is not None), default=None)
+        terms = longest_sum(expected)
         earlier, blank = checksum(*results), all_nan(expected)
         if self._configs.count > 1:
             results = copy.deepcopy(results)
@@ -82,7 +85,7 @@ class Trial:
         if exact:
             del results
             blank &= self._on_exact_sums(exact, earlier)
-            if terms and terms > LONG_SUM:
+            if terms and terms > long_sums.LONG_SUM:
                 self._on_sparse_sums(inputs, terms)
         elif call.has_drawn_inputs:
             del results, expected
@@ -189,12 +192,6 @@ class Trial:
             failure.hint = f"If it may count on aligned arrays, declare alignment={needed}."
             raise
 
-    def _exact_inputs(self, inputs: Sequence[Any]) -> list[Any] | None:
-        call = self._call
-        if self._epsilon or any(isinstance(call.entry(i), np.ndarray) for i in range(len(inputs))):
-            return None
-        return rule_of(call.operator).exact_inputs(call.rng(self._seed, 1), inputs, call.params)
-
     def _on_new_values(
         self, inputs: Sequence[Any], expectation: Callable[[], list[Expected]], earlier: int
     ) -> list[Expected]:
@@ -213,21 +210,16 @@ class Trial:
 
     def _on_exact_sums(self, values: Sequence[Any], earlier: int) -> set[int]:
         """Return the outputs that were nothing but NaN."""
-        inputs = self._bench.load(values)
-
-        def expectation() -> list[Expected]:
-            sums = self._call.reference(*map(widen, inputs), **self._call.params)
-            return [Expected(np.asarray(x)) for x in (sums if isinstance(sums, tuple) else [sums])]
-
-        with stage("exact", "On inputs whose sums are exact, so that every term shows: "):
-            return all_nan(self._on_new_values(inputs, expectation, earlier))
+        call, inputs = self._call, self._bench.load(values)
+        with long_sums.exact_stage():
+            return all_nan(
+                self._on_new_values(inputs, lambda: expect_exactly(call, inputs), earlier)
+            )
 
     def _on_sparse_sums(self, dense: Sequence[Any], terms: int) -> None:
-        """Zeros add no error, so a long sum of few terms has the tight bound of a short one."""
-        call, (first, *others) = self._call, dense
-        kept = call.rng(self._seed, 2).random(first.shape, np.float32) < SPARSE_SUM / terms
-        inputs = self._bench.load([np.where(kept, first, np.zeros((), first.dtype)), *others])
-        with stage("precision", f"With most of {call.names[0]} zero, so that lost bits show: "):
+        call = self._call
+        inputs = self._bench.load(long_sums.sparse_inputs(call, self._seed, dense, terms))
+        with long_sums.sparse_stage(call):
             judge(*self._outcome(lambda: expect(call, inputs)))
 
     def _as_adjoint(

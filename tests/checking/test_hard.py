@@ -81,6 +81,17 @@ def test_a_suites_name_asks_for_the_search_and_the_line_repeats_the_failure(name
         eval(record.message.splitlines()[-1], {"megnb": megnb, "op": op, "impl": faulty})
 
 
+def test_a_large_result_must_be_right_and_not_just_finite_in_its_first_rows():
+    def centred(x, one_pass=False):
+        mean = x.mean(1, keepdims=True)
+        spread = (x * x).mean(1, keepdims=True) - mean**2 if one_pass else x.var(1, keepdims=True)
+        return (x - mean) / np.sqrt(abs(spread) + 1e-5)
+
+    case = [(1025, 512), None]
+    assert check(centred, lambda x: centred(x, one_pass=True), case).cause == "hard"
+    assert check(centred, centred, case).status == "passed"
+
+
 def test_a_users_generator_and_range_are_kept_to():
     seen = []
 

@@ -1,5 +1,6 @@
 import enum
 import functools
+import itertools
 import pickle
 from dataclasses import replace
 from types import SimpleNamespace
@@ -86,6 +87,68 @@ def test_a_setting_that_is_wrong_only_on_hard_inputs_does_not_win():
         "wrong",
         "timed",
     ]
+
+
+def matmul(a, b, *, FAULT=""):
+    if FAULT == "loses bits":
+        a, b = (x.astype(np.float16).astype(np.float32) for x in (a, b))
+    return a[:, :-1] @ b[:-1] if FAULT == "drops a term" else a @ b
+
+
+@pytest.mark.parametrize("has_naive", [False, True])
+def test_a_fault_that_the_bound_of_a_long_sum_hides_does_not_win(has_naive):
+    def last_row(a, b):
+        return {"a": a[-1:]}, (slice(-1, None),)
+
+    fields = {"naive": matmul, "slicer": last_row} if has_naive else {}
+    op = megnb.Operator("matmul", lambda a, b: a @ b, compare="sums", **fields)
+    grid = {"FAULT": ["loses bits", "drops a term", ""]}
+    tuned = on_cpu(matmul, grid, [[(9, 16384), (16384, 8), None]], op)
+    assert [row.status for row in tuned.records] == ["wrong", "wrong", "timed"]
+
+
+def test_a_long_sum_is_tuned_with_the_numbers_of_its_case():
+    def backward(*inputs, out, K, **params):
+        megnb.lsq_backward(*inputs, out=out, **params)
+
+    params = {"qmin": -8, "qmax": 7, "reduce": True}
+    case = megnb.Case([(600,), (600,), 0.3, 1.0, 0.5, None, None], params)
+    tuned = on_cpu(backward, {"K": [1, 2]}, [case], megnb.lsq_backward)
+    assert [row.status for row in tuned.records] == ["timed", "timed"]
+
+
+def test_a_setting_that_sums_in_a_half_type_does_not_win():
+    def rms_norm(x, *, SUM):
+        squares = (x.astype(np.float32) ** 2).astype(SUM).cumsum(1)[:, -1:].astype(np.float32)
+        return (x / np.sqrt(squares / x.shape[1] + 1e-5)).astype(x.dtype)
+
+    op = megnb.Operator(
+        "rms_norm", lambda x: x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5), dtypes="bfloat16"
+    )
+    tuned = on_cpu(rms_norm, {"SUM": ["bfloat16", "float32"]}, [[(4, 64), None]], op)
+    assert [row.status for row in tuned.records] == ["wrong", "timed"]
+
+
+def test_a_maximum_that_starts_from_what_the_output_held_does_not_win():
+    def peak(x, *, out, CLEARS):
+        out[...] = np.fmax(x.max(1), -np.inf if CLEARS else out)
+
+    op = megnb.Operator("peak", lambda x: x.max(1))
+    tuned = on_cpu(peak, {"CLEARS": [False, True]}, [[(40, 2), None]], op)
+    assert [row.status for row in tuned.records] == ["wrong", "timed"]
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_a_setting_whose_bits_vary_wins_only_if_the_contract_allows_it(deterministic):
+    runs = itertools.count()
+
+    def varying(x, *, K):
+        return 2 * x * np.float32(1 + next(runs) % 2 * 2.0**-23)
+
+    op = megnb.Operator("twice", OP.reference, deterministic=deterministic)
+    (row,) = on_cpu(varying, {"K": [1]}, op=op).records
+    assert row.status == ("wrong" if deterministic else "timed")
+    assert ("deterministic=False" in row.message) == deterministic
 
 
 def test_a_call_takes_the_nearest_cases_winner():

@@ -31,6 +31,8 @@ class Expected:
     # No more than `slack`, and quicker to find. A block within it needs no closer look.
     least_slack: Callable[[Block], np.ndarray] | None = None
     sums_to_one: tuple[int, float] | None = None  # along this axis, and within this error
+    # Of a large result, a block at its start, whose slack takes little time to find.
+    first_rows: "Expected | None" = None
 
 
 @dataclass(frozen=True)

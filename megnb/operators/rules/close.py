@@ -45,7 +45,11 @@ SLOPE_DRAWS, ERROR_DRAWS, HALF_DRAWS = 8, 6, 12
 class Close(Rule):
     def expect(self, evaluation: Evaluation) -> list[Expected]:
         bounds = _Bounds(evaluation)
-        return [bounds.expected(k) for k in range(len(bounds.values))]
+        expected = [bounds.expected(k) for k in range(len(bounds.values))]
+        if bounds.first_part is evaluation:
+            return expected
+        pairs = zip(expected, self.expect(bounds.first_part), strict=True)
+        return [replace(whole, first_rows=part) for whole, part in pairs]
 
 
 class _Bounds:
@@ -65,6 +69,7 @@ class _Bounds:
         else:
             self._unprobed = [((...,), evaluation)]
             self.values = list(evaluation.on(evaluation.widened()))
+        self.first_part = self._unprobed[0][1]
         self._bounds = [
             np.empty(value.shape, ml_dtypes.bfloat16 if dtype.itemsize < 8 else FLOAT64)
             for value, dtype in zip(self.values, dtypes, strict=True)

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 
 from megnb.backends.arrays import Array
 from megnb.backends.base import Backend
-from megnb.checking import bulk, hard
+from megnb.checking import bulk, hard, hints, long_sums
+from megnb.checking.failure import Failure, stage
 from megnb.checking.judging import refuse_all_nan
+from megnb.checking.memory import OTHER_BYTE
 from megnb.checking.oracle import Oracle, is_large
+from megnb.checking.terms import require_every_term
 from megnb.operators.call import Call
-from megnb.operators.case import source_of
+from megnb.operators.case import is_scalar, source_of
 from megnb.records import TimingRecord
 from megnb.timing.benchmarker import CASE_SECONDS, session
 from megnb.timing.contenders import Contender
@@ -96,8 +99,10 @@ class _Heat(Trial):
                 self._prepare(lambda: [Operands(self._call, self._backend, self._seed)])
                 self._oracles = {x: self._new_oracle(x) for x in (BEFORE, AFTER)}
             self._check(BEFORE, outcomes)
-            # On a large case hard inputs take long, so only those that may win get them.
+            # On a large case these take long, so only those that may win get them.
             if final == (is_large(self._call) and not self._clock.emulated):
+                self._check_repeats()
+                self._check_long_sums()
                 self._check_hard_inputs()
             self._sample(*((CASE_SECONDS, None) if final else (0, FIRST_SAMPLES)))
             self._check(AFTER, self._standing())
@@ -111,6 +116,46 @@ class _Heat(Trial):
         fill = self._operands.filler(version)
         return fill, _RememberingOracle(self._operands, fill)
 
+    def _check_repeats(self) -> None:
+        """Over other contents of the outputs, since a maximum, for one, takes no notice of NaN."""
+        fill, oracle = self._oracles[BEFORE]
+        for outcome in self._standing():
+            with self._recording([outcome]):
+                fill()
+                first = list(map(bulk.copy, self._operands.run(outcome.bound, on_host=False)))
+                second = self._operands.run(outcome.bound, OTHER_BYTE, on_host=False)
+                if _are_equal(self._backend, first, second):
+                    continue
+                with stage("value", "In a second run, over outputs that held other values: "):
+                    oracle.require_right(second)
+                if self._call.operator.deterministic:
+                    failure = Failure("unrepeatable", "Two runs on the same inputs differ.")
+                    failure.hint = hints.ATOMICS
+                    raise failure
+
+    def _check_long_sums(self) -> None:
+        call, terms = self._call, self._oracles[BEFORE][1].terms
+        if not (self._standing() and terms and terms > long_sums.LONG_SUM):
+            return
+
+        def check(values: Sequence[Any], preface: Callable[[], Any], *, exact: bool) -> None:
+            fill = functools.partial(self._operands.load, values)
+            oracle = Oracle(self._operands, fill, exact=exact)
+            for outcome in self._standing():
+                with self._recording([outcome]), preface():
+                    fill()
+                    self._check_one(outcome, oracle)
+
+        dense = call.generate(self._seed, BEFORE)
+        signs = long_sums.exact_inputs(call, self._seed, dense)
+        # The settings are bound to the case's bare numbers, so those must stay.
+        if signs and all(
+            new == old for new, old in zip(signs, dense, strict=True) if is_scalar(old)
+        ):
+            check(signs, long_sums.exact_stage, exact=True)
+            sparse = long_sums.sparse_inputs(call, self._seed, dense, terms)
+            check(sparse, lambda: long_sums.sparse_stage(call), exact=False)
+
     def _check_hard_inputs(self) -> None:
         effort, rough = hard.default_effort(self._call.operator), is_large(self._call)
         draws = hard.draws(self._operands, self._seed, effort, None, rough)
@@ -118,6 +163,10 @@ class _Heat(Trial):
             for outcome in self._standing():
                 with self._recording([outcome]), draw.stage():
                     draw.require_right(self._operands.run(outcome.bound))
+        for outcome in self._standing() if effort and not rough else ():
+            with self._recording([outcome]):
+                launch = functools.partial(self._operands.run, outcome.bound)
+                require_every_term(self._operands, launch, self._seed)
 
 
 class _RememberingOracle(Oracle):
@@ -129,10 +178,13 @@ class _RememberingOracle(Oracle):
 
     def require_right(self, results: Sequence[Array]) -> None:
         backend = self._backend
-        for known in self._right:
-            pairs = zip(results, known, strict=True)
-            if not any(bulk.differences(backend, a, b, None)[0] for a, b in pairs):
-                return
+        if any(_are_equal(backend, results, known) for known in self._right):
+            return
         super().require_right(results)
         if backend.name == "cuda":
             self._right = [list(map(bulk.copy, results)), *self._right[: REMEMBERED - 1]]
+
+
+def _are_equal(backend: Backend, these: Sequence[Array], those: Sequence[Array]) -> bool:
+    pairs = zip(these, those, strict=True)
+    return not any(bulk.differences(backend, a, b, None)[0] for a, b in pairs)
