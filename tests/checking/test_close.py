@@ -245,6 +245,21 @@ def test_the_reference_decides_ties(dtype):
     assert not passes(8 - x[:, ::-1].argmax(1))
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("restored", [False, True])
+def test_a_tie_between_a_value_and_its_rows_own_scale_may_go_either_way(dtype, restored):
+    def quantise(x, rounding=np.rint):
+        scale = abs(x).max(1, keepdims=True) / 127
+        codes = rounding(x / scale)
+        return codes * scale if restored else codes.astype(np.int8)
+
+    x = (np.float32([2, 1, -1, 0.3]) * np.arange(3, 40)[:, None]).astype(dtype)  # 1 gives 63.5
+    passes, wide = judge(quantise, x), x.astype(float)
+    for nudge in (1 - 1e-7, 1 + 1e-7):
+        assert passes(quantise(wide, lambda codes, nudge=nudge: np.rint(codes * nudge)))
+    assert not passes(quantise(wide, lambda codes: np.rint(codes * 0.95)))
+
+
 def test_indices_and_large_integers_are_not_moved():
     table, rows = normal(50, 4), RNG(0).integers(0, 50, 20)
     assert not judge(lambda table, rows: table[rows], table, rows)(table[rows - 1])

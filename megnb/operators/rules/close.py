@@ -196,6 +196,8 @@ class _Sensitivity:
         if not jump.any():
             return movement, jump
         tied = (jump > 0) & (self._probe.both_sides(TIE_STEP)[k] > jump / 2)
+        if tied.any():
+            tied &= self._probe.through_ratios(NEAR_STEP)[k] <= jump / 2
         smooth = (half or SLOPE_STEP) * _typical(size) * is_inexact(self._dtypes[k])
         return np.where(tied, np.minimum(movement, smooth), movement), np.where(tied, 0, jump)
 

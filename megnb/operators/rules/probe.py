@@ -20,6 +20,7 @@ Part = tuple[Block, Evaluation]
 
 MASK = 2**13  # values from here up, such as -1e4 and -1e9, say nothing of the others' size
 SPREADS = 3  # deviations that hold nearly all of an input without an offset
+RESCALING = 1024.0  # a power of two, which rounds nothing
 
 
 class Probe:
@@ -123,6 +124,27 @@ class Probe:
                     if _agree(result, self.values[k]):
                         offsets[k] = max(offsets[k], abs(centre))
         return offsets
+
+    def through_ratios(self, step: float) -> Results:
+        """How far each element jumps with the ratios within an input that it takes its scale from.
+
+        A quantiser's x / (max |x| / 127) is 63.5 where x is half of the maximum, but only if no
+        step rounds. Equal sizes move alike, so the ties of an argmax stay ties.
+        """
+        farthest = list(self._farthest([]))
+        generic = self._moved(self._noise(half=False), 2.0**-6)  # away from any tie
+        plain = self._attempt(generic)
+        for i in self._movable:
+            scaled = self._attempt([*generic[:i], RESCALING * generic[i], *generic[i + 1 :]])
+            x = np.nan_to_num(self._wide[i], posinf=0, neginf=0)
+            sizes, ranks = np.unique(abs(x), return_inverse=True)
+            noise = {i: x * self._rng.uniform(-2, 2, sizes.size)[ranks].reshape(x.shape)}
+            moved = (self._attempt(self._moved(noise, signed)) for signed in (step, -step))
+            jumps = self._farthest((results, self.values) for results in moved)
+            for k, (new, old) in enumerate(zip(scaled or (), plain or (), strict=False)):
+                if _agree(new, old) or _agree(new, RESCALING * widen(old)):
+                    farthest[k] = np.maximum(farthest[k], jumps[k])
+        return farthest
 
     def _is_quantity(self, i: int) -> bool:
         """Whether input `i` is computed with, unlike a mask of 0 and 1, an index or packed bits."""
