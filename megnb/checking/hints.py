@@ -2,8 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,17 @@ from megnb.operators.call import Call
 from megnb.operators.family import is_included
 from megnb.operators.generators import is_inexact
 from megnb.operators.operator import Operator
-from megnb.operators.rules import BLOCK_ELEMENTS, widen
+from megnb.operators.rules import BLOCK_ELEMENTS, Evaluation, widen
 
 ATOMICS = "Both runs are right. If it adds with atomics, declare deterministic=False."
 SIZE = "If it is not meant for such a size, have it raise an error there."
 TIES = "Its inputs have ties. If more than one answer is right, declare compare=function."
 TORCH = 'If it is written for torch tensors, declare arrays="torch".'
 MAKE = "If an input holds indices or offsets, give it a range, or use megnb.Case(make=function)."
+VARYING = (
+    "The reference's result changes its shape with the values. Pad it to one shape, or give the "
+    "inputs as arrays."
+)
 TF32 = 'If it uses tl.dot, that rounds to TF32: give it input_precision="ieee", or use set_epsilon.'
 TF32_RATIO = 2**13  # its roundoff over float32's
 
@@ -35,6 +39,8 @@ def declaration(call: Call, failure: Failure, arrays: str | None) -> str:
         return TORCH
     if is_included(operator):  # its contract is not the user's to change
         return ""
+    if failure.cause in ("shape", "unwritten", "stray", "fault") and _has_varying_shapes(call):
+        return VARYING
     names_type = re.search(rf"dtype|\b{call.dtype.name}\b|Half|BFloat16", failure.message)
     if failure.cause == "error" and names_type and not operator.dtypes:
         return f"If it does not take {call.dtype}, declare the types that it does with dtypes=."
@@ -42,6 +48,18 @@ def declaration(call: Call, failure: Failure, arrays: str | None) -> str:
     if is_close and call.dtype == np.float32 and got_tensors and "triton" in sys.modules:
         return failure.hint or TF32
     return failure.hint
+
+
+@np.errstate(all="ignore")
+def _has_varying_shapes(call: Call) -> bool:
+    """As a filter or `unique` has, so that outputs made for one draw do not fit the next."""
+    with suppress(Exception):
+        for seed in range(1, 4) if not call.operator.shape_rule else ():
+            evaluation = Evaluation(call.reference, call.generate(seed), call.params, ())
+            results = evaluation.on(evaluation.widened())
+            if [x.shape for x in results] != [x.shape for x in call.outputs]:
+                return True
+    return False
 
 
 def invalid_case(operator: Operator, error: Exception) -> str:
@@ -53,7 +71,7 @@ def invalid_case(operator: Operator, error: Exception) -> str:
 
 
 @contextmanager
-def on_ties(call: Call, inputs: Sequence[Any]) -> Iterator[None]:
+def on_ties(call: Call, inputs: Iterable[Any]) -> Iterator[None]:
     """Wrong integers, from inputs that repeat a value, may be the indices of other ties."""
     try:
         yield

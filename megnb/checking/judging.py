@@ -28,8 +28,8 @@ def judge(
     for result, truth in zip(results, expected, strict=True):
         if truth.value.shape != result.shape:
             raise ValueError(
-                f"the reference gives the shape {truth.value.shape}, but the shape rule "
-                f"{result.shape}"
+                f"the reference gives the shape {truth.value.shape}, but the shape rule or "
+                f"another draw of the inputs gave {result.shape}"
             )
     if isinstance(expected[0], Judged) and not epsilon:
         _ask(expected[0], results, [x.value for x in expected])

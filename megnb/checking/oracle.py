@@ -7,7 +7,7 @@ leaves a doubt, the reference decides.
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 
 from megnb.backends.arrays import Array
-from megnb.checking import bulk
+from megnb.checking import bulk, hints
 from megnb.checking.bench import Bench
 from megnb.checking.bulk import Tolerance
 from megnb.checking.comparison import expect, expect_exactly, longest_sum
@@ -59,7 +59,8 @@ class Oracle:
         if self._naive and all(self._matches_naive(i, x) for i, x in enumerate(results)):
             self._require_slice(results)
         else:
-            judge_case(self._call, list(map(self._backend.to_host, results)), self._whole)
+            with hints.on_ties(self._call, self._on_host(self._arguments)):
+                judge_case(self._call, list(map(self._backend.to_host, results)), self._whole)
 
     def require_right_formula(self, results: Sequence[Array]) -> None:
         """All that is asked of a peer."""
@@ -84,11 +85,13 @@ class Oracle:
 
     def _expect(self, changes: Mapping[str, Any]) -> list[Expected]:
         arguments = {**self._arguments, **changes}
-        inputs = [
-            bulk.to_host(self._backend, x) if isinstance(x, self._backend.xp.ndarray) else x
-            for x in map(arguments.pop, self._call.names)
-        ]
-        return (expect_exactly if self._exact else expect)(self._call, inputs, arguments)
+        params = {name: x for name, x in arguments.items() if name not in self._call.names}
+        inputs = list(self._on_host(arguments))
+        return (expect_exactly if self._exact else expect)(self._call, inputs, params)
+
+    def _on_host(self, arguments: Mapping[str, Any]) -> Iterator[Any]:
+        for x in map(arguments.__getitem__, self._call.names):
+            yield bulk.to_host(self._backend, x) if isinstance(x, self._backend.xp.ndarray) else x
 
     def _consult(self, bench: Bench, naive: Callable[..., Any], part: Any) -> None:
         """Keep the naive kernel's results if they are right on a slice that can tell."""

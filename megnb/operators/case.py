@@ -11,6 +11,11 @@ from megnb.specs import REALS, Shape, is_integer, is_number, is_sequence
 Generator = Callable[[np.random.Generator, Shape, np.dtype], np.ndarray]
 
 LONGEST_PRINTED_ARRAY = 256
+_EXAMPLES = {
+    "params": "{'axis': 0}",
+    "dtypes": "{0: 'float16'}",
+    "rngs": "{0: megnb.Uniform(0, 1)}",
+}
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,12 @@ class Case:
     make: Callable[[np.random.Generator], Any] | None = None
 
     def __post_init__(self) -> None:
+        for name, example in _EXAMPLES.items():
+            value = getattr(self, name)
+            if not isinstance(value, Mapping) or (
+                name == "rngs" and not all(map(callable, value.values()))
+            ):
+                raise TypeError(f"{name} must be a dict such as {example}, but got {value!r:.60}")
         if self.make is not None:
             if not callable(self.make):
                 raise TypeError(f"make must be a function of (rng), but got {self.make!r:.60}")

@@ -1,7 +1,7 @@
 """The record that ties an operator's reference, kernels, cases and peers together."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -111,7 +111,9 @@ class Operator:
         self._read_contract()
 
     def _read_contract(self) -> None:
-        self.in_place = (self.in_place,) if isinstance(self.in_place, str) else tuple(self.in_place)
+        names: Any = self.in_place
+        is_listed = isinstance(names, Iterable) and not isinstance(names, str)
+        self.in_place = tuple(names if is_listed else [names])
         for name in self.in_place:
             one_of("in_place", name, tuple(self._parameters))
         if len(set(self.in_place)) < len(self.in_place):
@@ -185,11 +187,29 @@ def rule_of(operator: Operator) -> Rule:
     compare = operator.compare
     if isinstance(compare, str | Rule):
         return RULES[compare] if isinstance(compare, str) else compare
+    judge = (
+        compare
+        if _takes_inputs(compare, operator)
+        else lambda got, want, *_, **__: compare(got, want)
+    )
     if operator.arrays == "torch":
         from megnb.operators.torch_reference import on_arrays
 
-        return ByFunction(on_arrays(compare))
-    return ByFunction(compare)
+        judge = on_arrays(judge)
+    return ByFunction(judge)
+
+
+def _takes_inputs(judge: Callable[..., Any], operator: Operator) -> bool:
+    """`np.allclose` does not, and would take the first for its tolerance."""
+    try:
+        parameters = inspect.signature(judge).parameters.values()
+    except ValueError:  # as for torch.allclose
+        return False
+    return any(
+        p.kind == p.VAR_POSITIONAL
+        or (position > 1 and (p.default is p.empty or p.name in operator._parameters))
+        for position, p in enumerate(parameters)
+    )
 
 
 def _signature_of(reference: Callable[..., Any]) -> inspect.Signature:

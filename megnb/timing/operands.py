@@ -8,7 +8,9 @@ from megnb.backends.arrays import Operand
 from megnb.backends.base import Backend
 from megnb.checking import bulk
 from megnb.checking.bench import Bench
+from megnb.checking.hard import gives_integers
 from megnb.operators.call import Call
+from megnb.operators.generators import is_inexact
 from megnb.specs import Cost
 
 # Versions of the inputs' values: for the check before timing, and for the one after.
@@ -32,7 +34,7 @@ class Operands(Bench):
         rng = self.call.rng(self._seed, version)
         made = self.call.generate(self._seed, version) if self.call.case.make else None
         steps = [
-            guarded.writer(made[position]) if made else self._filler(position, rng)
+            guarded.writer(made[position]) if made else self._filler(position, rng, version)
             for position, guarded in self._inputs.items()
         ]
 
@@ -42,12 +44,15 @@ class Operands(Bench):
 
         return fill
 
-    def _filler(self, position: int, rng: np.random.Generator) -> Callable[[], None]:
+    def _filler(self, position: int, rng: np.random.Generator, version: int) -> Callable[[], None]:
         guarded, given = self._inputs[position], self.call.entry(position)
         if isinstance(given, np.ndarray):
             return guarded.writer(given)
         generator = self.call.generator(position)
-        if self.call.is_shuffleable(position) and guarded.array.nbytes > bulk.POOL_BYTES:
+        is_large = self.call.is_shuffleable(position) and guarded.array.nbytes > bulk.POOL_BYTES
+        # Pieces of a pool repeat, which would make ties for an argmax that a true draw lacks.
+        minds_ties = is_inexact(guarded.operand.dtype) and gives_integers(self.call)
+        if is_large and not (minds_ties and version in (BEFORE, AFTER)):
             return guarded.drawer(generator, int(rng.integers(1, 2**63)))
         return guarded.writer(generator(rng, *self.call.inputs[position]))
 

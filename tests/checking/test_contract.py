@@ -142,6 +142,39 @@ def test_a_function_that_cannot_judge_is_to_blame(judge):
     assert check(add(compare=judge), lambda y, x: y + x).cause == "invalid"
 
 
+@pytest.mark.parametrize("judge", [np.allclose, lambda got, want: abs(got - want) < 1e-5])
+def test_a_function_of_two_results_is_not_handed_the_inputs(judge):
+    op = megnb.Operator("twice", lambda x, factor=2: factor * x, compare=judge)
+    case = megnb.Case([(40,), None], rngs={0: megnb.Uniform(0.5, 1)})
+    assert check(op, lambda x: x + x, case).status == "passed"
+    assert check(op, lambda x: x * np.float32(2.1), case).cause == "value"
+
+
+def test_timing_makes_no_ties_of_its_own_and_names_those_of_a_type():
+    def last(x):
+        return x.shape[1] - 1 - x[:, ::-1].argmax(1)
+
+    op, rows = megnb.Operator("argmax", lambda x: x.argmax(1)), [(8, 32768), None]
+    assert time(op, last, rows).status == "timed"
+    tied = megnb.Case(rows, dtypes={0: "float16"}, rngs={0: megnb.Uniform(0, 1)})
+    assert "compare=function" in time(op, last, tied).message
+
+
+def test_a_result_whose_shape_follows_the_values_is_named():
+    op = megnb.Operator("positives", lambda x: x[x > 0])
+    for row in (check(op, op.reference, [(999,), None]), time(op, op.reference, [(999,), None])):
+        assert "changes its shape with the values" in row.message
+    assert check(op, op.reference, [np.float32([1, -1, 2]), None]).status == "passed"
+
+
+@pytest.mark.parametrize(
+    "fields", [{"dtypes": "float16"}, {"rngs": megnb.Uniform()}, {"rngs": {0: (0, 1)}}]
+)
+def test_a_cases_field_that_is_not_by_position_is_shown_its_form(fields):
+    with pytest.raises(TypeError, match=r"must be a dict such as \{0: "):
+        megnb.Case(PAIR, **fields)
+
+
 def test_a_run_keeps_to_the_declared_types_and_says_so():
     op = add(dtypes=("float16", "bfloat16"), kernel=lambda y, x: y + x)
     results = megnb.Checker(op, backend="cpu").run([PAIR])
@@ -226,6 +259,7 @@ def test_a_result_must_survive_the_next_call(case, backend):
     ("contract", "words"),
     [
         ({"in_place": ["z"]}, "one of y, x"),
+        ({"in_place": True}, "one of y, x"),
         ({"in_place": ["y", "y"]}, "twice"),
         ({"alignment": 12}, "power of two"),
         ({"dtypes": ["flaot16"]}, "no type"),
