@@ -3,7 +3,7 @@
 import functools
 import io
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -214,17 +214,35 @@ def defined(call: Call, inputs: Sequence[Any]) -> list[Expected] | None:
         return None
     if "cast" in log.getvalue() or (log.getvalue() and gives_integers(call)):
         return None  # an integer was made from NaN
+    keeps_mask = False
     for value, spec in zip((x.value for x in expected), call.outputs, strict=True):
         if value.shape != spec.shape:
             return None
         alike = [x for x in inputs if np.shape(x) == value.shape and isinstance(x, np.ndarray)]
         for block in blocks(value.shape) if is_inexact(spec.dtype) else ():
             fits = abs(widen(value[block])) <= np.float64(ml_dtypes.finfo(spec.dtype).max) / 2
+            keeps_mask |= not np.all(fits)
             for x in alike:  # a mask may stay one, as in log-softmax
                 fits |= (x[block] == -np.inf) & (value[block] == -np.inf)
             if not np.all(fits):
                 return None
+    with suppress(Exception):  # the reference's, on yet other inputs
+        if keeps_mask and _is_elementwise(call, inputs, expected):
+            return None
     return expected
+
+
+def _is_elementwise(call: Call, inputs: Sequence[Any], expected: Sequence[Expected]) -> bool:
+    """Whether -inf changes no other element. It then masks nothing, as in an optimiser's step."""
+    masks = {i: x == -np.inf for i, x in enumerate(inputs) if np.any(x == -np.inf)}
+    masked = functools.reduce(np.logical_or, masks.values())
+    zeroed = [
+        np.where(masks[i], np.zeros_like(x), x) if i in masks else x for i, x in enumerate(inputs)
+    ]
+    return all(
+        old.value.shape == masked.shape and ((old.value == new.value) | masked).all()
+        for old, new in zip(expected, expect(call, zeroed), strict=True)
+    )
 
 
 def gives_integers(call: Call) -> bool:

@@ -29,6 +29,11 @@ def online_softmax(x, guarded=True):
     return np.exp(x - top[:, None]) / total[:, None]
 
 
+def log_softmax(x):
+    x = x - x.max(-1, keepdims=True)
+    return x - np.log(np.exp(x).sum(-1, keepdims=True))
+
+
 def rms_norm(x, eps=1e-6):
     return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps)
 
@@ -55,6 +60,7 @@ FOUND_BY_DEFAULT = {
 }
 FOUND_BY_SEARCH = {
     "mask at the start": (online_softmax, lambda x: online_softmax(x, guarded=False)),
+    "mask that must stay": (log_softmax, lambda x: log_softmax(np.maximum(x, -3e38))),
     "maximum from -1e4": (row_max, lambda x: row_max(x, -1e4)),
     "minimum from 1e9": (lambda x: x.min(-1), lambda x: x.min(-1, initial=1e9)),
     "tail": (row_max, lambda x: row_max(x[:, :256])),
@@ -126,6 +132,7 @@ def narrow(x):
         (codes, lambda x: codes(x, 1e-30)),
         (np.expm1, lambda x: np.exp(x) - 1),
         (softmax, narrow),
+        (lambda x: x * (1 - 0.01), lambda x: x - 0.01 * x),  # they differ only on -inf
     ],
 )
 def test_a_right_kernel_is_not_blamed(reference, impl):
