@@ -279,9 +279,8 @@ def _values(call: Call, recipe: Recipe, changed: Sequence[int], *seeds: int) -> 
     for position in changed:
         shape, dtype = call.inputs[position]
         hard = recipe.change(rng.standard_normal(shape or 1, FLOAT32), dtype).reshape(shape)
-        if position in call.case.rngs:  # keep to its range
-            drawn = widen(values[position])
-            hard = np.clip(hard, drawn.min(), drawn.max())
+        if isinstance(given := call.case.rngs.get(position), Uniform):  # which leaves out `high`
+            hard = np.clip(hard, given.low, widen(values[position]).max())
         values[position] = np.asarray(hard, dtype)
     return values
 

@@ -111,6 +111,36 @@ def test_a_users_generator_and_range_are_kept_to():
     assert all(2 <= low <= high <= 3 and rest == [7] for low, high, *rest in seen)
 
 
+def test_a_search_reaches_the_low_end_of_a_range():
+    def step(m, v, eps=1e-8):
+        return m / (np.sqrt(v) + eps)
+
+    case = megnb.Case([(50,), (50,), None], rngs={1: megnb.Uniform(0, 1)})
+    assert check(step, lambda m, v: step(m, v, 0), case, inputs="hard").cause == "hard"
+    assert check(step, step, case, inputs="hard").status == "passed"
+
+
+def test_a_size_that_the_reference_splits_stays_divisible():
+    def gated(x):
+        half = x.shape[1] // 2
+        return np.tanh(x[:, :half]) * x[:, half:]
+
+    def kernel(x, longest):
+        half = x.shape[1] // 2
+        return np.tanh(x[:, :half]) * x[:, half : 2 * half] * (np.arange(half) < longest)
+
+    case = [(5, 64), None]
+    record = check(gated, lambda x: kernel(x, 9999), case, inputs="hard")
+    assert record.status == "passed", record.message
+    assert "x 5×258" in check(gated, lambda x: kernel(x, 128), case, inputs="hard").message
+
+
+def test_a_size_that_the_reference_fixes_is_not_broadcast():
+    weights = np.arange(33, dtype=np.float32)
+    record = check(lambda x: x * weights, lambda x: x * weights[: x.shape[1]], inputs="hard")
+    assert record.status == "passed", record.message
+
+
 def unit_rows(x, least=0):
     return x / np.maximum(np.sqrt((x * x).sum(-1, keepdims=True)), least)
 
