@@ -3,7 +3,7 @@
 import functools
 import io
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -192,7 +192,8 @@ def draws(
             continue  # which of two ties an index names is rarely meant
         for changed in groups:
             inputs = bench.load(_values(call, recipe, changed, seed, number))
-            if expected := defined(call, inputs):
+            expected = defined(call, inputs)
+            if expected and not _masks_nothing(call, inputs, changed, expected):
                 # One input that is large magnifies what another loses to honest cancellation.
                 is_loose = is_coarse or (len(changed) > 1 and not recipe.keeps_scale)
                 is_rough = (rough or is_loose) and any(x.slack for x in expected)
@@ -201,7 +202,7 @@ def draws(
                 rows = [] if is_loose or epsilon else list(map(_eased, rows, floors))
                 expected = list(map(_eased, expected, floors))
                 yield Draw(call, recipe, changed, expected, epsilon, is_rough, rows)
-                del expected  # which makes room for the next
+            del expected  # which makes room for the next
 
 
 @np.errstate(all="ignore")
@@ -214,34 +215,39 @@ def defined(call: Call, inputs: Sequence[Any]) -> list[Expected] | None:
         return None
     if "cast" in log.getvalue() or (log.getvalue() and gives_integers(call)):
         return None  # an integer was made from NaN
-    keeps_mask = False
     for value, spec in zip((x.value for x in expected), call.outputs, strict=True):
         if value.shape != spec.shape:
             return None
         alike = [x for x in inputs if np.shape(x) == value.shape and isinstance(x, np.ndarray)]
         for block in blocks(value.shape) if is_inexact(spec.dtype) else ():
             fits = abs(widen(value[block])) <= np.float64(ml_dtypes.finfo(spec.dtype).max) / 2
-            keeps_mask |= not np.all(fits)
             for x in alike:  # a mask may stay one, as in log-softmax
                 fits |= (x[block] == -np.inf) & (value[block] == -np.inf)
             if not np.all(fits):
                 return None
-    with suppress(Exception):  # the reference's, on yet other inputs
-        if keeps_mask and _is_elementwise(call, inputs, expected):
-            return None
     return expected
 
 
-def _is_elementwise(call: Call, inputs: Sequence[Any], expected: Sequence[Expected]) -> bool:
-    """Whether -inf changes no other element. It then masks nothing, as in an optimiser's step."""
-    masks = {i: x == -np.inf for i, x in enumerate(inputs) if np.any(x == -np.inf)}
-    masked = functools.reduce(np.logical_or, masks.values())
+def _masks_nothing(
+    call: Call, inputs: Sequence[Any], changed: Sequence[int], expected: Sequence[Expected]
+) -> bool:
+    """Whether there is -inf that changes no other element, as in an optimiser's step."""
+    masks = {i: mask for i in changed if (mask := inputs[i] == -np.inf).any()}
+    if not masks:
+        return False
+    try:
+        masked = [
+            np.any([np.broadcast_to(mask, x.value.shape) for mask in masks.values()], 0)
+            for x in expected
+        ]
+    except ValueError:  # a result has another shape, so it is not taken element by element
+        return False
     zeroed = [
         np.where(masks[i], np.zeros_like(x), x) if i in masks else x for i, x in enumerate(inputs)
     ]
-    return all(
-        old.value.shape == masked.shape and ((old.value == new.value) | masked).all()
-        for old, new in zip(expected, expect(call, zeroed), strict=True)
+    others = defined(call, zeroed)
+    return others is not None and all(
+        ((a.value == b.value) | at).all() for a, b, at in zip(expected, others, masked, strict=True)
     )
 
 

@@ -260,6 +260,15 @@ def test_a_tie_between_a_value_and_its_rows_own_scale_may_go_either_way(dtype, r
     assert not passes(quantise(wide, lambda codes: np.rint(codes * 0.95)))
 
 
+def test_a_count_may_be_what_the_reference_gives_in_float32():
+    def counts(x):
+        return np.bincount(np.floor(x + 4).astype(int), minlength=8)
+
+    passes = judge(counts, x := np.float32([-1e-8]))  # x + 4 rounds to 4
+    assert passes(counts(x)) and passes(counts(x.astype(float)))
+    assert not passes(counts(x + 1))
+
+
 def test_indices_and_large_integers_are_not_moved():
     table, rows = normal(50, 4), RNG(0).integers(0, 50, 20)
     assert not judge(lambda table, rows: table[rows], table, rows)(table[rows - 1])

@@ -163,10 +163,20 @@ def narrow(x):
         (np.expm1, lambda x: np.exp(x) - 1),
         (softmax, narrow),
         (lambda x: x * (1 - 0.01), lambda x: x - 0.01 * x),  # they differ only on -inf
+        (lambda x: np.maximum(x, 0), lambda x: x * (x > 0)),
     ],
 )
 def test_a_right_kernel_is_not_blamed(reference, impl):
     record = check(reference, impl, inputs="hard")
+    assert record.status == "passed", record.message
+
+
+def test_a_bias_of_minus_infinity_is_no_mask():
+    def kernel(x, bias):
+        return (x + bias) * (x + bias > 0)
+
+    case = [(4, 9), (9,), None]
+    record = check(lambda x, bias: np.maximum(x + bias, 0), kernel, case, inputs="hard")
     assert record.status == "passed", record.message
 
 

@@ -96,8 +96,10 @@ class Probe:
             results = self._attempt(inputs)
         else:
             results = self._attempt(list(map(as_single, inputs)), self._in_float32)
-        # A zero may be all that an overflow or an underflow left.
-        kept = results and [np.where(x == 0, np.nan, widen(x)) for x in results]
+        # A zero may be all that an overflow or an underflow left, unless it is a count.
+        kept = results and [
+            np.where((x == 0) & (half or is_inexact(x.dtype)), np.nan, widen(x)) for x in results
+        ]
         return self._farthest([(kept, self.values)])
 
     def terms(self) -> list[float]:
