@@ -64,9 +64,7 @@ class Trial:
             self._check(AFTER, self._standing())
             refuse_all_nan(self._call, self._all_nan)
             self._check_survival()
-            if self._call.ragged:
-                self._move_to(Operands(self._call.ragged, self._backend, seed + 1))
-                self._check(AFTER, self._movable())
+            self._check_other_shapes(seed)
         for outcome in self._outcomes:
             outcome.series.call = outcome.series.refresh = _unbound  # frees arrays and a graph
         return self._outcomes
@@ -120,6 +118,11 @@ class Trial:
                 with self._recording([outcome]):
                     self._operands.filler(AFTER)()
                     self._operands.require_survival(outcome.bound, self._operands.filler(BEFORE))
+
+    def _check_other_shapes(self, seed: int) -> None:
+        if self._call.ragged:
+            self._move_to(Operands(self._call.ragged, self._backend, seed + 1))
+            self._check(AFTER, self._movable())
 
     def _check_one(self, outcome: Outcome, oracle: Oracle) -> None:
         results = self._operands.run(outcome.bound, on_host=False)

@@ -151,6 +151,18 @@ def test_a_setting_whose_bits_vary_wins_only_if_the_contract_allows_it(determini
     assert ("deterministic=False" in row.message) == deterministic
 
 
+def test_a_remembered_answer_does_not_win_where_make_varies_its_shapes():
+    answers = []
+
+    def lazy(x, *, REMEMBERS):
+        answers.append(2 * x)
+        return answers[0 if REMEMBERS else -1].copy()
+
+    case = megnb.Case(make=lambda rng: rng.standard_normal(rng.integers(20, 900), np.float32))
+    tuned = on_cpu(lazy, {"REMEMBERS": [True, False]}, [case])
+    assert [row.status for row in tuned.records] == ["wrong", "timed"]
+
+
 def test_a_call_takes_the_nearest_cases_winner():
     used = []
 

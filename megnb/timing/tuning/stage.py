@@ -98,6 +98,7 @@ class _Heat(Trial):
             if not self._oracles:
                 self._prepare(lambda: [Operands(self._call, self._backend, self._seed)])
                 self._oracles = {x: self._new_oracle(x) for x in (BEFORE, AFTER)}
+            self._operands = self._placements[0]
             self._check(BEFORE, outcomes)
             # On a large case these take long, so only those that may win get them.
             if final == (is_large(self._call) and not self._clock.emulated):
@@ -108,9 +109,11 @@ class _Heat(Trial):
             self._check(AFTER, self._standing())
             refuse_all_nan(self._call, self._oracles[BEFORE][1].all_nan & self._all_nan)
             self._check_survival()
+            self._check_other_shapes(self._seed)
 
     def _oracle(self, version: int) -> tuple[Callable[[], None], Oracle]:
-        return self._oracles[version]
+        is_shared = self._operands is self._placements[0]
+        return self._oracles[version] if is_shared else super()._oracle(version)
 
     def _new_oracle(self, version: int) -> tuple[Callable[[], None], Oracle]:
         fill = self._operands.filler(version)
