@@ -105,6 +105,7 @@ class _Launcher:
         # Nor this: after a reduction all lanes store to one word, and with an FMA their sums may
         # differ by a rounding. Any of them will do, which is what a relaxed store says.
         ptx = ptx.replace("st.shared", "st.relaxed.cta.shared")
+        ptx = re.sub(r"\bld\.global(?!\.nc)", "ld.weak.global", ptx)  # see lowering/replicas.py
         self._program = _program_of(ptx, metadata.name, source.fn.fn.__code__.co_filename)
         if metadata.num_ctas > 1 or metadata.global_scratch_size:
             raise BackendError(

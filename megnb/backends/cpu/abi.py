@@ -9,6 +9,7 @@ import numpy as np
 SPACE_SHIFT = 56
 LOCAL_BIAS = 1 << 19
 PAGE_BYTES = 1024
+LOAD_GROUPS = 63
 
 
 class Space(enum.IntEnum):
@@ -26,7 +27,7 @@ class Status(enum.IntEnum):
 NEGATED_GUARD, WIDE_ADDRESS, ACQUIRES, RELEASES, BLOCK_SCOPE, OBSERVES, HAS_LINE = (
     1 << bit for bit in range(7)
 )
-SPECULATIVE, WHOLE_WARP, WRITES_BACK, OF_GROUPS = (1 << bit for bit in range(7, 11))
+SPECULATIVE, WHOLE_WARP, WRITES_BACK, OF_GROUPS, REPLICATED = (1 << bit for bit in range(7, 12))
 
 INSTRUCTION = np.dtype(
     [

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import megnb
+from megnb import backends
 
 pytest.importorskip("torch")
 pytest.importorskip("triton")
@@ -15,6 +16,7 @@ import torch
 import triton
 import triton.language as tl
 
+from megnb.backends.triton import emulation
 from tests.checking.proofs import triton_kernels
 from tests.checking.proofs.triton_kernels import atomic_sum, descent, matmul, softmax, with_fault
 
@@ -138,3 +140,56 @@ def test_a_product_with_a_pipeline_of_asynchronous_copies_passes():
 
     op = megnb.Operator("matmul", matmul.reference, arrays="torch", alignment=16, dtypes="bfloat16")
     megnb.Checker(op, pipelined).exec([(48, 112), (112, 64), None])
+
+
+@triton.jit
+def update_rows(x, y, FORM: tl.constexpr, BLOCK: tl.constexpr):
+    """Blocks of fewer elements than threads, and scalars, are loaded by several warps."""
+    row = tl.program_id(0)
+    at = row * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(x + at)
+    if FORM == "two inputs":
+        tl.store(x + at, tl.sin(values) + tl.load(y + at))
+    elif FORM == "row sum":
+        tl.store(x + at, values - tl.sum(values))
+    elif FORM == "scalar":
+        for _ in range(3):
+            tl.store(y + row, tl.load(y + row) + 1)
+        tl.store(x + at, 2 * values)
+    elif FORM == "scalar, written first":
+        scale = tl.load(y + row)
+        tl.store(y + row, scale + 1)
+        tl.store(x + at, scale * values)
+    elif FORM == "scalar, branched on":
+        if tl.load(y + row) > 0:
+            tl.store(x + at, 2 * values)
+            tl.store(y + row, 0)
+    elif FORM == "scalar, by the last warp":
+        tl.store(x + at, tl.load(y + row) * values)
+        tl.store(y + row + 0 * at, values, at % BLOCK == BLOCK - 1)
+    else:
+        tl.store(x + row * BLOCK + BLOCK - 1 - tl.arange(0, BLOCK), values)
+
+
+def run_in_place(form, block):
+    x, y = torch.arange(2.0 * block).reshape(2, block) / block, torch.ones(2, block)
+    with emulation(backends.get("cpu")):
+        update_rows[(2,)](x, y, form, block)
+    return x, y
+
+
+@pytest.mark.parametrize("block", [2, 32, 64, 128])
+def test_loads_that_spare_warps_repeat_are_no_race(block):
+    x = torch.arange(2.0 * block).reshape(2, block) / block
+    torch.testing.assert_close(run_in_place("two inputs", block)[0], x.sin() + 1)
+    torch.testing.assert_close(run_in_place("row sum", block)[0], x - x.sum(1, True))
+    assert run_in_place("scalar", block)[1][0, :2].tolist() == [4, 4]
+
+
+@pytest.mark.parametrize(
+    "form", ["scalar, written first", "scalar, branched on", "scalar, by the last warp", "reversed"]
+)
+def test_a_load_that_another_warp_overwrites_is_a_race_if_it_reaches_a_store(form):
+    with pytest.raises(megnb.KernelFault) as fault:
+        run_in_place(form, 128)
+    assert fault.value.cause == "global-race"

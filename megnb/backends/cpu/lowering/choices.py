@@ -69,8 +69,9 @@ def _written_by(routine: "Routine", statement: Statement) -> Written | None:
     addresses = [x for x in statement.operands if isinstance(x, Address)]
     if statement.name == "st" and is_local:
         taken = flow.ancestors(registers_in(addresses)) & routine.local_arrays.keys()
-        arrays = [routine.local_arrays[x][0] // (2 * abi.LOCAL_BIAS) for x in taken]
-        return [*sorted(arrays)] or None
+        # Triton's compiler does not tell a depot's arrays apart.
+        starts = [routine.local_arrays[x][0] for x in taken] or routine.undivided_depot
+        return [x // (2 * abi.LOCAL_BIAS) for x in sorted(starts)] or None
     if statement.name == "ld" and not is_local:
         sources = flow.ancestors(registers_in(addresses)) if "nc" in statement.modifiers else ()
         if not any("__cudart" in getattr(x, "name", "") for y in sources for x in y.operands):

@@ -21,6 +21,7 @@ from megnb.backends.cpu.lowering.builder import RULES, Builder
 from megnb.backends.cpu.lowering.code import Constant, Frame, Op, Unsupported
 from megnb.backends.cpu.lowering.dataflow import Dataflow
 from megnb.backends.cpu.lowering.flow import Block
+from megnb.backends.cpu.lowering.replicas import Replicas
 from megnb.backends.ptx.parser import Module
 from megnb.backends.ptx.syntax import Address, Function, Line, Place, Register, Statement, Variable
 
@@ -103,6 +104,7 @@ class Routine:
         self.kernel, self.function = kernel, function
         self.blocks = flow.arrange(kernel.module.body(function))
         self.flow = Dataflow(self.blocks)
+        self._replicas = Replicas(self.flow)
         self.frame = Frame(kernel.local_objects)
         self.carry = Register(32)
         self._find_local_arrays()
@@ -151,6 +153,7 @@ class Routine:
                     starts[statement] = rest[0]
         # For each such statement: its array's address, and how far that is from the depot's.
         self.local_arrays: dict[Statement, tuple[int, int]] = {}
+        self.undivided_depot = [self.frame.of(depot)] if depot and not starts else []
         if depot:
             whole, bounds = self.frame.of(depot), sorted({*starts.values(), depot.size})
             parts = {x: self.frame.part_of(whole, x, y - x) for x, y in itertools.pairwise(bounds)}
@@ -163,7 +166,7 @@ class Routine:
         for block, following in zip(self.blocks, [*self.blocks[1:], None], strict=True):
             ptxas.fuse_products(block, self.flow)
             ops = [op for statement in block.statements for op in self._lower(statement)]
-            ops += [skips[block]] if block in skips else []
+            ops += [skips[block]] if block in skips else self._replicas.before(block.branch)
             lowered[block] = ops + self._leave(block, following)
         if self.function.is_kernel and (self.frame.bytes or len(self.kernel.routines) > 1):
             start = Op("mov.64", self.kernel.frame_pointer, Constant(0, 64))
@@ -179,6 +182,7 @@ class Routine:
             ):
                 raise Unsupported
             ops = builder.ops or [Op("nothing")]
+            self._replicas.mark(statement, ops)
         # A rule that meets operands or modifiers which it does not know fails to unpack them.
         except (Unsupported, LookupError, ValueError, TypeError, AttributeError) as error:
             is_explained = isinstance(error, Unsupported) and error.args

@@ -85,6 +85,11 @@ void fence(Warp& warp, const Instruction& instruction, Lanes lanes) {
   }
 
 const Operation kAccessOperations[] = {
-    FOR_SIZES("load", load), FOR_SIZES("store", store),    FOR_SIZES("parameter", load_parameter),
-    {"fence", fence},        {"fence.proxy", proxy_fence}, {},
+    FOR_SIZES("load", load),
+    FOR_SIZES("store", store),
+    FOR_SIZES("parameter", load_parameter),
+    {"fence", fence},
+    {"fence.proxy", proxy_fence},
+    {"use_replicas", use_replicas},
+    {},
 };

@@ -37,7 +37,9 @@ enum Flag : u16 {
   kWholeWarp = 256,    // each lane loads for others, as in ldmatrix
   kWritesBack = 512,   // a volatile store of what it computed from that word, as in `*p += 1`
   kOfGroups = 1024,    // it stands in the headers of cooperative groups
+  kReplicated = 2048,  // a load that other warps may repeat to no effect; `mode` is its group
 };
+constexpr int kLoadGroups = 63;  // so that a mask of them fits an instruction's offset
 
 struct Instruction {
   Lanewise lanewise;  // a shorter way than `run`, if it has one; megnb_link sets both

@@ -42,7 +42,7 @@ struct Taint {
   Origin origin;
 };
 
-// A race of a speculative load, which does no harm unless its value is used.
+// A race of a speculative or replicated load, which does no harm unless its value is used.
 struct IdleRace {
   Stamp read, write;
   Time found;
@@ -160,6 +160,8 @@ struct Warp {
     NodeId root;
     Lanes lanes;
   } proofs[64], proxy_proofs[64];
+  Time use_times[kLoadGroups];  // of the last store from each group of replicated loads
+  u64 raced_groups;             // those that are in Machine::idle_races
 
   TransferQueue copies, bulk_stores;
   List<Transfer> wgmma_reads;

@@ -273,6 +273,8 @@ void forget_ordering(Machine& machine) {
       for (Warp* warp = block->warps; warp < block->warps + machine.warp_count; ++warp) {
         memset(warp->proofs, 0, sizeof warp->proofs);
         memset(warp->proxy_proofs, 0, sizeof warp->proxy_proofs);
+        memset(warp->use_times, 0, sizeof warp->use_times);
+        warp->raced_groups = 0;
       }
     }
   }

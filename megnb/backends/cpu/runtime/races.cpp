@@ -71,14 +71,23 @@ struct Conflict {
            (access.space == kGlobal || access.instruction.flags & theirs().flags & kOfGroups);
   }
 
-  // Refuses the race, or leaves that to use_loaded.
+  // Refuses the race, or leaves that to use_loaded or use_replicas.
   COLD void report() const {
     Machine& machine = *access.warp.machine;
     const Stamp ours = (access.stamp | lane) & ~kInFlight;
     const Stamp read = writes ? other : ours, write = writes ? ours : other;
     Event& load = machine.events[time_of(read)];
-    if (!(load.unused & only(lane_of(read)))) refuse();
-    load.has_races = true;
+    const Instruction& loading = machine.launch.code[load.pc];
+    if (loading.flags & kReplicated && in_one_block()) {
+      if (in_one_warp()) return;  // whose lanes Triton keeps together
+      Warp& reader = access.warp.block->warps[load.warp];
+      if (reader.use_times[loading.mode] > time_of(read)) refuse();
+      if (reader.raced_groups >> loading.mode & 1) return;
+      reader.raced_groups |= u64(1) << loading.mode;
+    } else {
+      if (!(load.unused & only(lane_of(read)))) refuse();
+      load.has_races = true;
+    }
     machine.idle_races.push(machine.arena,
                             {read, write, machine.now(), access.space, u8(bytes), address});
   }
@@ -108,6 +117,13 @@ struct Conflict {
           rival.text, other_wrote ? "wrote" : "read", line.text, remedy);
   }
 };
+
+[[noreturn]] COLD void refuse_late(Warp& reader, const IdleRace& race) {
+  const Machine& machine = *reader.machine;
+  const Access access(reader, machine.launch.code[machine.events[time_of(race.read)].pc],
+                      race.space);
+  Conflict{access, lane_of(race.read), race.address, race.bytes, false, race.write, true}.refuse();
+}
 
 }  // namespace
 
@@ -170,10 +186,23 @@ void use_loaded(Warp& warp, Time load, Lanes lanes) {
   if (!event.has_races || !lanes) return;
   for (u32 i = machine.idle_races.size; i-- > 0 && machine.idle_races[i].found > load;) {
     const IdleRace race = machine.idle_races[i];
-    if (time_of(race.read) != load || !(lanes & only(lane_of(race.read)))) continue;
-    const Access access(warp, instruction, race.space);
-    Conflict{access, lane_of(race.read), race.address, race.bytes, false, race.write, true}
-        .refuse();
+    if (time_of(race.read) == load && lanes & only(lane_of(race.read))) refuse_late(warp, race);
+  }
+}
+
+void use_replicas(Warp& warp, const Instruction& instruction, Lanes) {
+  const Machine& machine = *warp.machine;
+  const u64 groups = instruction.offset;
+  for (u64 left = groups; left; left &= left - 1) {
+    warp.use_times[__builtin_ctzll(left)] = machine.now();
+  }
+  if (!(warp.raced_groups & groups)) return;
+  for (const IdleRace race : machine.idle_races) {
+    const Event load = machine.events[time_of(race.read)];
+    const Instruction& loading = machine.launch.code[load.pc];
+    const bool is_own = load.block == warp.block->serial && load.warp == warp.index;
+    if (is_own && loading.flags & kReplicated && groups >> loading.mode & 1)
+      refuse_late(warp, race);
   }
 }
 

@@ -72,6 +72,8 @@ INLINE void note_write(const Access& access, int lane, Page& page, u64 address, 
 
 // `lanes` use what a speculative load gave them.
 void use_loaded(Warp&, Time load, Lanes);
+// The warp has stored what came from the groups of replicated loads that `offset` has bits for.
+void use_replicas(Warp&, const Instruction&, Lanes);
 
 // A thread that has polled a cell comes after the writes that it saw there.
 void observe_writers(const Access&, int lane, const Page&, u64 address);

@@ -108,6 +108,7 @@ static void start_warp(Warp& warp, const Launch& launch, bool had_knowledge) {
   warp.live = warp.present;
   warp.unchecked_exits = warp.committed_groups = warp.finished_groups = 0;
   warp.synced_time = warp.met_time = 0;
+  warp.raced_groups = 0;
   warp.is_spinning = false;
   for (u32& pc : warp.lane_pc) pc = launch.entry;
   memset(warp.last_store, 0, sizeof warp.last_store);
