@@ -5,6 +5,7 @@ import shlex
 import sys
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -68,14 +69,21 @@ def report(
     **options: Any,
 ) -> None:
     """Run notebooks, by default one for each family, and write a report."""
+    from megnb.report import environment, forking
+
+    # These two processes start first, and import while this one does.
+    hold = click.get_current_context().with_resource
+    server = hold(contextlib.closing(forking.ForkServer()))
+    probe = hold(ThreadPoolExecutor(1)).submit(environment.probe, options["backend"])
+
     from megnb.report import findings, making, ownership
     from megnb.report.jobs import Options
 
     types = tuple(dict.fromkeys(",".join(dtypes).replace(",", " ").split()))
     with _refusing():
-        asked = making.prepared(targets, Options(dtypes=types, **options), out and out.expanduser())
-        request = click.get_current_context().with_resource(asked)
-    run = making.execute(request, timeout, shlex.join(["megnb", *sys.argv[1:]]))
+        asked = Options(dtypes=types, **options)
+        request = hold(making.prepared(targets, asked, probe.result(), out and out.expanduser()))
+    run = making.execute(request, server, timeout, shlex.join(["megnb", *sys.argv[1:]]))
     try:
         home = making.save(run, request)
     except making.Unfinished as error:

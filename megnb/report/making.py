@@ -30,7 +30,6 @@ class Request(NamedTuple):
     device: Device
     seed: int
     folder: folder.Folder
-    server: ForkServer
 
 
 class Unfinished(Exception):
@@ -38,18 +37,18 @@ class Unfinished(Exception):
 
 
 @contextlib.contextmanager
-def prepared(targets: Sequence[str], options: Options, out: Path | None) -> Iterator[Request]:
+def prepared(
+    targets: Sequence[str], options: Options, device: Device, out: Path | None
+) -> Iterator[Request]:
     """Raise a ValueError or a BackendError if the call is wrong."""
-    with contextlib.closing(ForkServer()) as server:  # first, so that it imports meanwhile
-        device = environment.probe(options.backend)
-        planned = jobs.plan(targets, replace(options, backend=device.backend))
-        with folder.reserved(out, device.name, {job.name: job.source for job in planned}) as held:
-            yield Request(planned, device, options.seed, held, server)
+    planned = jobs.plan(targets, replace(options, backend=device.backend))
+    with folder.reserved(out, device.name, {job.name: job.source for job in planned}) as held:
+        yield Request(planned, device, options.seed, held)
 
 
-def execute(request: Request, timeout: int, command: str) -> Run:
+def execute(request: Request, server: ForkServer, timeout: int, command: str) -> Run:
     before = environment.describe(request.device, command, request.seed)
-    notebooks = runner.run(request.jobs, request.device.backend, timeout, request.server)
+    notebooks = runner.run(request.jobs, request.device.backend, timeout, server)
     return results.as_stored(Run(environment.reviewed(before, request.device), notebooks))
 
 
