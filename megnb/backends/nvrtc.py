@@ -7,12 +7,19 @@ does not notice a changed header.
 import ctypes
 import functools
 import importlib.util
+import os
+import pickle
+import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from megnb.backends.base import BackendError, CompileError, Program, address_of
 from megnb.forks import delaying_forks
+
+# After a build with one of these, NVRTC 13.5 optimises all later kernels of its process less well.
+_UNOPTIMISED = ("-G", "--device-debug", "-Ofc", "--Ofast-compile")
 
 
 class Output(NamedTuple):
@@ -74,6 +81,27 @@ def wheel_folders(name: str) -> list[Path]:
 
 def run(program: Program, arch: str, options: Sequence[str]) -> Output:
     """`arch` is like "sm_90", or like "compute_90" to stop at PTX."""
+    if not any(option.startswith(_UNOPTIMISED) for option in options):
+        return _run_here(program, arch, options)
+    child = subprocess.run(
+        [sys.executable, "-P", "-c", f"from {__name__} import _answer; _answer()"],
+        input=pickle.dumps((program, arch, options)),
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        capture_output=True,
+    )
+    if child.returncode:
+        raise CompileError(child.stderr.decode(errors="replace"))
+    return pickle.loads(child.stdout)
+
+
+def _answer() -> None:
+    try:
+        pickle.dump(_run_here(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+    except CompileError as error:
+        sys.exit(str(error))
+
+
+def _run_here(program: Program, arch: str, options: Sequence[str]) -> Output:
     options = [f"--gpu-architecture={arch}", "--device-as-default-execution-space", *options]
     if not program.is_users and version() >= (12, 4):
         options.append("--minimal")  # which leaves out textures and the like, and saves a tenth

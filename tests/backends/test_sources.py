@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import megnb
-from megnb.backends.base import CompileError
+from megnb.backends import nvrtc
+from megnb.backends.base import CompileError, Program
 from megnb.backends.tensor_map import TensorMap
 
 T = np.arange(128)
@@ -161,6 +162,23 @@ def test_parameter_types_choose_among_functions_of_one_name(host_code):
 def test_a_missing_header_is_named_with_what_to_do(header, advice):
     with pytest.raises(CompileError, match=f"{header}.*{advice}"):
         evaluate(f"#include <{header}>\n__global__ void k() {{}}")
+
+
+@pytest.mark.parametrize("option", ["-G", "-Ofc=max"])
+def test_an_unoptimised_build_changes_no_later_one(option):
+    if option != "-G" and nvrtc.version() < (12, 9):
+        pytest.skip("this NVRTC lacks the option")
+    source = """struct Indices { short of[32]; };
+    __global__ void k(const __grid_constant__ Indices i, float* y) { y[i.of[threadIdx.x]] = 1; }"""
+    program = Program(source, "k", is_users=True)
+    before = nvrtc.run(program, "compute_90", [])
+    assert nvrtc.run(program, "compute_90", [option]) != before
+    assert nvrtc.run(program, "compute_90", []) == before
+
+
+def test_a_debug_build_gives_the_compilers_diagnostics():
+    with pytest.raises(CompileError, match='identifier "z" is undefined'):
+        evaluate("__global__ void k(const float* x, float* y) { y[0] = z; }", options=["-G"])
 
 
 def test_options_reach_the_compiler():
